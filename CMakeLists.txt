@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.26)
+project(jaxops LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static) # so that the module imports where there is no driver
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for newer cards.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+enable_language(CUDA)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+
+function(ask_python variable code)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -c "${code}" OUTPUT_VARIABLE answer
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} "${answer}" PARENT_SCOPE)
+endfunction()
+
+ask_python(nanobind_ROOT "import nanobind; print(nanobind.cmake_dir())")
+ask_python(JAXLIB_DIR "import jaxlib; print(jaxlib.__path__[0])")
+ask_python(JAXLIB_VERSION "import jaxlib.version as v; print(v.__version__)")
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS xla_kernels/*.cc xla_kernels/*.cu)
+nanobind_add_module(_jaxops_kernels STABLE_ABI NOMINSIZE ${SOURCES})
+target_include_directories(_jaxops_kernels PRIVATE xla_kernels)
+target_include_directories(_jaxops_kernels SYSTEM PRIVATE
+                           "${JAXLIB_DIR}/include" ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_compile_options(_jaxops_kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+set_target_properties(_jaxops_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
+
+string(JOIN " " ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
+set_source_files_properties(xla_kernels/module.cc PROPERTIES COMPILE_DEFINITIONS
+  "JAXOPS_JAXLIB_VERSION=\"${JAXLIB_VERSION}\";JAXOPS_ARCHITECTURES=\"${ARCHITECTURES}\"")
+
+# Beside the package, not in it: a checkout's jaxops/ hides the installed one from `python -m`.
+install(TARGETS _jaxops_kernels LIBRARY DESTINATION .)

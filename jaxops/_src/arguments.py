@@ -1,0 +1,84 @@
+"""Checks and conversions of what users pass. Errors name the op and the argument."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+ArrayLike: TypeAlias = jax.typing.ArrayLike | Sequence[Any]
+HostOrDevice: TypeAlias = np.ndarray | Array
+
+FLOAT_DTYPES = tuple(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
+
+
+def as_array(op: str, name: str, value: ArrayLike) -> HostOrDevice:
+    """`value` as a numeric array. Host values stay there: jit moves them faster than asarray."""
+    if isinstance(value, Array):
+        return value
+    try:
+        on_device = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value))
+        array = jnp.asarray(value) if on_device else np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{op}: {name} must be an array, but {error}") from error
+    if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
+        raise TypeError(f"{op}: {name} must be a number or an array of them, got {value!r:.80}")
+    return array
+
+
+def as_real_array(op: str, name: str, value: ArrayLike) -> HostOrDevice:
+    array = as_array(op, name, value)
+    if not (jnp.issubdtype(array.dtype, jnp.integer) or jnp.issubdtype(array.dtype, jnp.floating)):
+        raise TypeError(f"{op}: {name} must have an integer or float dtype, got {array.dtype}")
+    return array
+
+
+def dtype_of(array: HostOrDevice) -> np.dtype:
+    """The dtype that JAX will give `array`, which depends on x64."""
+    return jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
+
+
+def concrete(array: HostOrDevice) -> np.ndarray | None:
+    """The values of `array`, or None if they are traced or held by other processes."""
+    if isinstance(array, jax.core.Tracer) or not getattr(array, "is_fully_addressable", True):
+        return None
+    return np.asarray(array)
+
+
+def as_int(op: str, name: str, value: Any) -> int:
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(f"{op}: {name} must be a static int, got a traced value")
+    if not isinstance(value, bool):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{op}: {name} must be an int, got {value!r:.80}")
+
+
+def as_axis(op: str, name: str, value: Any, rank: int, shape: Sequence[int]) -> int:
+    """`value` as an axis from 0 to `rank` - 1. The message quotes `shape`."""
+    axis = as_int(op, name, value)
+    if not -rank <= axis < rank:
+        expected = f"must be from {-rank} to {rank - 1}" if rank else "has no valid value"
+        raise ValueError(f"{op}: {name} {expected} for shape {tuple(shape)}, got {axis}")
+    return axis % rank
+
+
+def as_dtype(op: str, name: str, value: Any) -> np.dtype:
+    try:
+        if value is not None:
+            return jax.dtypes.canonicalize_dtype(jnp.dtype(value))
+    except TypeError:
+        pass
+    raise TypeError(f"{op}: {name} must be a dtype, got {value!r:.80}")
+
+
+def one_of(op: str, name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{op}: {name} must be one of {listed}, got {value!r:.80}")
+    return value

@@ -1,0 +1,240 @@
+"""The public colour ops. docs/color.md has the rules on shapes and dtypes that they share."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxops._src.arguments import FLOAT_DTYPES, ArrayLike, as_array, as_dtype, concrete, one_of
+from jaxops._src.color.color_steps import Step
+from jaxops._src.color.image import Image
+
+Convention = Literal["tf", "torchvision"]
+
+# Brightness, contrast and saturation.
+_STEPS = {
+    "tf": (Step("add"), Step("contrast_per_channel"), Step("saturation_hsv")),
+    "torchvision": (
+        Step("multiply", clip=True),
+        Step("contrast_about_grey", clip=True),
+        Step("saturation_blend", clip=True),
+    ),
+}
+
+
+def _steps_of(op: str, convention: Convention) -> tuple[Step, Step, Step]:
+    return _STEPS[one_of(op, "convention", convention, tuple(_STEPS))]
+
+
+def adjust_hue(image: ArrayLike, delta: ArrayLike, *, channel_axis: int = -1) -> Array:
+    """Rotates the hue of RGB pixels, like `tf.image.adjust_hue`.
+
+    Each pixel keeps its largest and smallest value, so floats on any scale work and grey is
+    unchanged.
+
+    Args:
+        image: uint8 or float. The result has the same dtype.
+        delta: The rotation in turns, any real number: a scalar, or one per image.
+        channel_axis: The axis of R, G and B.
+    """
+    rgb = Image("adjust_hue", image).with_channels(channel_axis)
+    return rgb.run([Step("hue")], rgb.per_image("delta", delta))
+
+
+def adjust_saturation(
+    image: ArrayLike, factor: ArrayLike, *, convention: Convention = "tf", channel_axis: int = -1
+) -> Array:
+    """Scales the saturation of RGB pixels: 0 gives grey, and 1 changes nothing.
+
+    Args:
+        image: uint8 or float. The result has the same dtype.
+        factor: A scalar, or one per image.
+        convention: "tf" scales HSV saturation and keeps it in 0..1, on floats of any scale.
+            "torchvision" blends with the pixel's grey, and clips the result to 0..1.
+        channel_axis: The axis of R, G and B.
+    """
+    rgb = Image("adjust_saturation", image).with_channels(channel_axis)
+    _, _, step = _steps_of(rgb.op, convention)
+    return rgb.run([step], rgb.per_image("factor", factor))
+
+
+def adjust_contrast(
+    image: ArrayLike, factor: ArrayLike, *, convention: Convention = "tf", channel_axis: int = -1
+) -> Array:
+    """Scales each image's values about their mean: 0 gives the mean, and 1 changes nothing.
+
+    Args:
+        image: uint8 or float, with a height and a width. The result has the same dtype.
+        factor: A scalar, or one per image.
+        convention: "tf" uses each channel's mean, for any number of channels, and doesn't clip
+            floats. "torchvision" uses the mean grey of an RGB image, and clips to 0..1.
+        channel_axis: The axis of the channels.
+    """
+    picture = Image("adjust_contrast", image).with_height_and_width()
+    _, step, _ = _steps_of(picture.op, convention)
+    picture.with_channels(channel_axis, None if convention == "tf" else (3,))
+    return picture.run([step], picture.per_image("factor", factor))
+
+
+def adjust_brightness(image: ArrayLike, amount: ArrayLike, *, convention: Convention) -> Array:
+    """Brightens or darkens an image.
+
+    Args:
+        image: uint8 or float. The result has the same dtype.
+        amount: A scalar, or one per image.
+        convention: "tf" adds `amount`, on the 0..1 scale, and doesn't clip floats. "torchvision"
+            multiplies by it, and clips to 0..1. No default: a wrong guess would whiten the image.
+    """
+    picture = Image("adjust_brightness", image)
+    step, _, _ = _steps_of(picture.op, convention)
+    return picture.run([step], picture.per_image("amount", amount, is_level=convention == "tf"))
+
+
+def adjust_gamma(image: ArrayLike, gamma: ArrayLike, gain: ArrayLike = 1.0) -> Array:
+    """Computes `gain * image ** gamma`, like `tf.image.adjust_gamma`.
+
+    Negative values count as 0, and float results are not clipped. The slope at 0 is 0 unless
+    `gamma` is 1.
+
+    Args:
+        image: uint8 or float. The result has the same dtype.
+        gamma: A scalar, or one per image; not negative.
+        gain: A scalar, or one per image.
+    """
+    picture = Image("adjust_gamma", image)
+    exponent = picture.per_image("gamma", gamma)
+    values = concrete(exponent)
+    if values is not None and (values < 0).any():
+        raise ValueError(f"adjust_gamma: gamma must not be negative, got {values.min()}")
+    return picture.run([Step("gamma")], exponent, picture.per_image("gain", gain))
+
+
+def solarize(image: ArrayLike, threshold: ArrayLike) -> Array:
+    """Turns every value `x >= threshold` into `1 - x`.
+
+    Args:
+        image: uint8 or float. The result has the same dtype.
+        threshold: On the 0..1 scale, for uint8 too: a scalar, or one per image.
+    """
+    picture = Image("solarize", image)
+    return picture.run([Step("solarize")], picture.per_image("threshold", threshold, is_level=True))
+
+
+def rgb_to_grayscale(
+    image: ArrayLike, *, keep_channels: bool = False, channel_axis: int = -1
+) -> Array:
+    """Computes `0.299 R + 0.587 G + 0.114 B`.
+
+    Args:
+        image: uint8 or float. The result has the same dtype.
+        keep_channels: Whether the result has three equal channels, rather than one.
+        channel_axis: The axis of R, G and B.
+    """
+    rgb = Image("rgb_to_grayscale", image).with_channels(channel_axis)
+    return rgb.run([Step("grayscale")], first_channel_only=not keep_channels)
+
+
+def rgb_to_hsv(image: ArrayLike, *, channel_axis: int = -1) -> Array:
+    """Converts RGB to hue (in turns, 0..1), saturation and value. Grey has hue 0.
+
+    Args:
+        image: Floats. The result has the same dtype.
+        channel_axis: The axis of R, G and B.
+    """
+    rgb = Image("rgb_to_hsv", image).of_floats().with_channels(channel_axis)
+    return rgb.run([Step("rgb_to_hsv")])
+
+
+def hsv_to_rgb(image: ArrayLike, *, channel_axis: int = -1) -> Array:
+    """Converts hue (in turns, any real number), saturation and value to RGB.
+
+    Args:
+        image: Floats. The result has the same dtype.
+        channel_axis: The axis of H, S and V.
+    """
+    hsv = Image("hsv_to_rgb", image).of_floats().with_channels(channel_axis)
+    return hsv.run([Step("hsv_to_rgb")])
+
+
+def color_jitter(
+    image: ArrayLike,
+    brightness: ArrayLike,
+    contrast: ArrayLike,
+    saturation: ArrayLike,
+    hue: ArrayLike,
+    *,
+    convention: Convention,
+    order: ArrayLike = (0, 1, 2, 3),
+    channel_axis: int = -1,
+) -> Array:
+    """Adjusts brightness, contrast, saturation and hue, with no rounding between them.
+
+    It clips to 0..1 after each step, and contrast uses the image's mean as it stands at that step.
+    Nothing here is random: the four amounts are the values to apply, not ranges to draw from.
+
+    Args:
+        image: uint8 or float, RGB or with one channel. The result has the same dtype.
+        brightness: As in `adjust_brightness`. Each of the four is a scalar, or one per image.
+        contrast: As in `adjust_contrast`.
+        saturation: As in `adjust_saturation`. No effect on one channel.
+        hue: As in `adjust_hue`. No effect on one channel.
+        convention: "tf" or "torchvision", for the first three.
+        order: A permutation of 0 (brightness), 1 (contrast), 2 (saturation) and 3 (hue), or one
+            per image. If it is traced, entries that repeat or are out of range are skipped.
+        channel_axis: The axis of the channels.
+    """
+    picture = Image("color_jitter", image).with_height_and_width()
+    picture.with_channels(channel_axis, (1, 3))
+    steps = [Step(s.kind, clip=True) for s in (*_steps_of(picture.op, convention), Step("hue"))]
+    amounts = [
+        picture.per_image("brightness", brightness, is_level=convention == "tf"),
+        picture.per_image("contrast", contrast),
+        picture.per_image("saturation", saturation),
+        picture.per_image("hue", hue),
+    ]
+
+    turns = as_array(picture.op, "order", order)
+    if not jnp.issubdtype(turns.dtype, jnp.integer):
+        raise TypeError(f"color_jitter: order must have an integer dtype, got {turns.dtype}")
+    picture.check_batch_prefix("order", turns.shape, len(steps))
+    known = concrete(turns)
+    if known is not None and (wrong := (np.sort(known) != range(len(steps))).any(axis=-1)).any():
+        raise ValueError(
+            f"color_jitter: order must be a permutation of 0, 1, 2 and 3, got {known[wrong][0]}"
+        )
+    # A written-out order is part of the program, which spares jnp the steps for other orders.
+    if isinstance(order, tuple | list) and isinstance(turns, np.ndarray) and turns.ndim == 1:
+        return picture.run([steps[i] for i in turns], *(amounts[i] for i in turns))
+    return picture.run(steps, *amounts, order=turns)
+
+
+def normalize(
+    image: ArrayLike,
+    mean: ArrayLike,
+    std: ArrayLike,
+    *,
+    dtype: DTypeLike = jnp.float32,
+    channel_axis: int = -1,
+) -> Array:
+    """Computes `(image - mean) / std`, where a uint8 image stands for 0..1.
+
+    Args:
+        image: uint8 or float, with any number of channels.
+        mean: On the 0..1 scale, for uint8 too: a scalar, or one per channel.
+        std: Like `mean`; not zero.
+        dtype: The result's dtype, a float.
+        channel_axis: The axis of the channels.
+    """
+    picture = Image("normalize", image).with_channels(channel_axis, None)
+    result_dtype = as_dtype(picture.op, "dtype", dtype)
+    if result_dtype not in FLOAT_DTYPES:
+        raise TypeError(
+            f"normalize: dtype must be float16, bfloat16, float32 or float64, got {result_dtype}"
+        )
+    centre, spread = picture.per_channel("mean", mean), picture.per_channel("std", std)
+    values = concrete(spread)
+    if values is not None and (values == 0).any():
+        raise ValueError(f"normalize: std must not be zero, got {values!s:.80}")
+    return picture.run([Step("normalize")], centre, spread, per_channel=True, dtype=result_dtype)

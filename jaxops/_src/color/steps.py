@@ -1,0 +1,184 @@
+"""The arithmetic of every colour step in jnp, on one image. steps.cuh is its CUDA twin.
+
+Formulas are arranged so that a neutral parameter or a grey pixel comes out exact. Rounding would
+otherwise decide whether a value at 0 or 1 is clipped, and with that its gradient.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops._src.color.hue_derivative import hue_tangent
+from jaxops._src.color.pixel import Channels
+
+
+@jax.custom_jvp
+def clip_to_unit(x: Array) -> Array:
+    """Clips to 0..1. At the ends it passes the whole gradient, where jnp.clip passes half."""
+    return jnp.clip(x, 0, 1)
+
+
+clip_to_unit.defjvps(lambda tangent, clipped, x: jnp.where(clipped == x, tangent, 0))
+
+
+def _grey(channels: Channels) -> Array:
+    if len(channels) == 1:
+        return channels[0]
+    r, g, b = channels
+    return g + 0.299 * (r - g) + 0.114 * (b - g)
+
+
+def _extremes(rgb: Channels) -> tuple[Array, Array]:
+    r, g, b = rgb
+    return jnp.maximum(jnp.maximum(r, g), b), jnp.minimum(jnp.minimum(r, g), b)
+
+
+def _scaled_hue(rgb: Channels, high: Array, chroma: Array) -> Array:
+    """Hue in sixths of a turn, from -1 to 5, times the chroma."""
+    r, g, b = rgb
+    return jnp.where(r == high, g - b, jnp.where(g == high, b - r + 2 * chroma, r - g + 4 * chroma))
+
+
+def _ratio(a: Array, b: Array) -> Array:
+    """a / b, or 0 unless b is positive."""
+    vanishes = b < jnp.finfo(b.dtype).tiny
+    return jnp.where(vanishes, 0, a / jnp.where(vanishes, 1, b))
+
+
+def _scale_about(x: Array, centre: Array, factor: Array) -> Array:
+    return x + (factor - 1) * (x - centre)
+
+
+def _pixel_mean(x: Array) -> Array:
+    return x.mean(axis=range(x.ndim - 1))
+
+
+def add(channels: Channels, amount: Array) -> Channels:
+    return [x + amount for x in channels]
+
+
+def multiply(channels: Channels, amount: Array) -> Channels:
+    return [x * amount for x in channels]
+
+
+def contrast_per_channel(channels: Channels, factor: Array) -> Channels:
+    return [_scale_about(x, _pixel_mean(x), factor) for x in channels]
+
+
+def contrast_about_grey(channels: Channels, factor: Array) -> Channels:
+    mean = _pixel_mean(_grey(channels))
+    return [_scale_about(x, mean, factor) for x in channels]
+
+
+def saturation_hsv(rgb: Channels, factor: Array) -> Channels:
+    high, low = _extremes(rgb)
+    factor = jnp.where(factor < 0, 0, factor)
+    saturates = factor * (high - low) > high
+    factor = jnp.where(saturates, _ratio(jnp.where(high < 0, 0, high), high - low), factor)
+    scaled = [_scale_about(x, high, factor) for x in rgb]
+    # Only rounding takes a saturated channel below 0, so mending that is no part of the gradient.
+    return [x + lax.stop_gradient(jnp.maximum(jnp.minimum(high, 0) - x, 0)) for x in scaled]
+
+
+def saturation_blend(rgb: Channels, factor: Array) -> Channels:
+    grey = _grey(rgb)
+    return [_scale_about(x, grey, factor) for x in rgb]
+
+
+@jax.custom_jvp
+def hue(rgb: Channels, delta: Array) -> Channels:
+    """Each channel is a trapezoid wave of the hue. In units of chroma it needs no division."""
+    high, low = _extremes(rgb)
+    chroma = high - low
+    start = _scaled_hue(rgb, high, chroma)
+    sixths = 6 * (delta - jnp.floor(delta))
+    rotated = []
+    for peak in (0, 2, 4):
+        # From -5 to 1, so that with the hue it stays in the two periods that the nested abs covers.
+        phase = sixths - peak - jnp.where(sixths - peak > 1, 6, 0)
+        from_trough = abs(abs(start + phase * chroma) - 3 * chroma)
+        rotated.append(jnp.clip(low - chroma + from_trough, low, high))
+    return rotated
+
+
+hue.defjvp(lambda primals, tangents: (hue(*primals), hue_tangent(*primals, *tangents)))
+
+
+def gamma(channels: Channels, exponent: Array, gain: Array) -> Channels:
+    def power(x: Array) -> Array:
+        black = x <= 0
+        # The value of 0^exponent, with a slope in x that is finite: 0, unless the exponent is 1.
+        at_black = (exponent == 0) + jnp.where((exponent == 1) & (x == 0), x, 0)
+        at_black += jnp.where(exponent >= 0, 0, lax.stop_gradient(-exponent * jnp.inf))
+        return jnp.where(black, at_black, jnp.exp(exponent * jnp.log(jnp.where(black, 1, x))))
+
+    return [gain * power(x) for x in channels]
+
+
+def solarize(channels: Channels, threshold: Array) -> Channels:
+    return [jnp.where(x >= threshold, 1 - x, x) for x in channels]
+
+
+def grayscale(rgb: Channels) -> Channels:
+    return [_grey(rgb)] * 3
+
+
+def rgb_to_hsv(rgb: Channels) -> Channels:
+    high, low = _extremes(rgb)
+    chroma = high - low
+    turns = _ratio(_scaled_hue(rgb, high, chroma), 6 * chroma)
+    return [jnp.where(turns < 0, turns + 1, turns), _ratio(chroma, high), high]
+
+
+def hsv_to_rgb(hsv: Channels) -> Channels:
+    turns, saturation, value = hsv
+    sixths = 6 * (turns - jnp.floor(turns))
+    dips = (2 - abs(sixths - 3), abs(sixths - 2) - 1, abs(sixths - 4) - 1)
+    return [value - saturation * value * clip_to_unit(dip) for dip in dips]
+
+
+def normalize(channels: Channels, mean: Array, std: Array) -> Channels:
+    (image,) = channels
+    return [(image - mean) * (1 / std)]
+
+
+class Kind(NamedTuple):
+    """A kind of step. The kernel knows it by its function's name.
+
+    Attributes:
+        function: From channels and parameters to channels.
+        parameters: How many parameters it takes.
+        mixes_channels: Whether it needs R, G and B apart.
+        needs_mean: Whether it reads the whole image first. Those that mix channels and don't need
+            a mean leave a one-channel image alone.
+        cost: Its rank among the kinds by the work it takes.
+    """
+
+    function: Callable[..., Channels]
+    parameters: int
+    mixes_channels: bool = False
+    needs_mean: bool = False
+    cost: int = 0
+
+
+KINDS = {
+    kind.function.__name__: kind
+    for kind in (
+        Kind(add, 1),
+        Kind(multiply, 1),
+        Kind(solarize, 1),
+        Kind(normalize, 2),
+        Kind(gamma, 2, cost=2),
+        Kind(grayscale, 0, mixes_channels=True, cost=1),
+        Kind(saturation_blend, 1, mixes_channels=True, cost=1),
+        Kind(saturation_hsv, 1, mixes_channels=True, cost=1),
+        Kind(hue, 1, mixes_channels=True, cost=2),
+        Kind(rgb_to_hsv, 0, mixes_channels=True, cost=2),
+        Kind(hsv_to_rgb, 0, mixes_channels=True, cost=2),
+        Kind(contrast_per_channel, 1, needs_mean=True, cost=3),
+        Kind(contrast_about_grey, 1, mixes_channels=True, needs_mean=True, cost=3),
+    )
+}

@@ -1,0 +1,208 @@
+"""The one way to define an op: a JAX primitive with a CUDA kernel and a jnp implementation."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir, xla
+
+from jaxops._src.backend import Backend, chosen_backend, lowers_to_kernel
+from jaxops._src.lowering import KernelCall, custom_call, with_core
+
+
+class Op:
+    """A primitive with its abstract evaluation, batching, sharding, derivatives and lowerings.
+
+    Every operand and result is `[*batch, *core]`, with the same number of batch axes. Examples are
+    independent, so the batch axes are what vmap extends and what stays sharded. An operand's batch
+    axis may have size 1, to give one value to all the examples along it.
+
+    The three functions see one example, and get the op's static parameters as keywords.
+
+    Args:
+        name: The custom-call target is "jaxops_" and this.
+        reference: The jnp implementation, from arrays to a list of arrays. Unless `jvp` is given,
+            it is also what gets differentiated, on every backend.
+        result_types: From the operands' shapes and dtypes to a list of the results'.
+        kernel_call: From the operands' shapes and dtypes to a `KernelCall`. Also gets `batch_rank`.
+        arrays: How many of the first operands the kernel needs in full. The others are parameters:
+            the kernel gets one for every example, or one for all, and nothing in between.
+        jvp: `(primals, tangents, **params)` to the results' tangents, which may be `ad.Zero`.
+        transpose: JAX's transpose rule, for an op that is linear in some operands.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        reference: Callable[..., Sequence[Array]],
+        result_types: Callable[..., Sequence[jax.ShapeDtypeStruct]],
+        kernel_call: Callable[..., KernelCall],
+        arrays: int = 1,
+        jvp: Callable[..., Sequence[Any]] | None = None,
+        transpose: Callable[..., Sequence[Array | None]] | None = None,
+    ) -> None:
+        self._reference = reference
+        self._result_types = result_types
+        self._kernel_call = kernel_call
+        self._arrays = arrays
+        self._tangents = jvp or self.reference_tangents
+
+        self.primitive = primitive = Primitive(f"jaxops_{name}")
+        primitive.multiple_results = True
+        primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
+        primitive.def_abstract_eval(self._abstract_eval)
+        batching.fancy_primitive_batchers[primitive] = self._batch
+        ad.primitive_jvps[primitive] = self._jvp
+        if transpose is not None:
+            ad.primitive_transposes[primitive] = transpose
+        mlir.register_lowering(primitive, functools.partial(self._lower, False))
+        mlir.register_lowering(primitive, functools.partial(self._lower, True), platform="cuda")
+
+    def __call__(
+        self, *operands: Array, batch_rank: int, backend: Backend | None = None, **static: Any
+    ) -> list[Array]:
+        """Applies the op. Derivative rules pass on `backend`: they may run outside its block."""
+        aligned = _align(operands, batch_rank, self._arrays)
+        return self.primitive.bind(
+            *aligned, batch_rank=batch_rank, backend=backend or chosen_backend(), **static
+        )
+
+    def reference_tangents(
+        self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any
+    ) -> list[Any]:
+        """The results' tangents, by differentiating the jnp implementation."""
+        moving = {
+            i: tangent
+            for i, tangent in enumerate(tangents)
+            if not isinstance(tangent, ad.Zero) and jnp.issubdtype(primals[i].dtype, jnp.inexact)
+        }
+
+        def function(moved: dict[int, Array]) -> Sequence[Array]:
+            return self._run_reference(*(moved.get(i, x) for i, x in enumerate(primals)), **params)
+
+        return list(jax.jvp(function, ({i: primals[i] for i in moving},), (moving,))[1])
+
+    def _jvp(
+        self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any
+    ) -> tuple[list[Array], list[Any]]:
+        results = self.primitive.bind(*primals, **params)
+        zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+        is_float = [jnp.issubdtype(result.dtype, jnp.inexact) for result in results]
+        if not any(is_float):
+            return results, zeros
+        moved = self._tangents(primals, tangents, **params)
+        return results, [moved[i] if is_float[i] else zero for i, zero in enumerate(zeros)]
+
+    def _abstract_eval(
+        self, *avals: ShapedArray, batch_rank: int, backend: Backend, **static: Any
+    ) -> list[ShapedArray]:
+        cores = self._result_types(*_cores(avals, batch_rank), **static)
+        return [with_core(avals[0], batch_rank, core) for core in cores]
+
+    def _batch(
+        self,
+        axis_data: Any,
+        operands: Sequence[Array],
+        axes: Sequence[int | None],
+        *,
+        batch_rank: int,
+        **params: Any,
+    ) -> tuple[list[Array], list[int | None]]:
+        if all(axis is None for axis in axes):
+            results = self.primitive.bind(*operands, batch_rank=batch_rank, **params)
+            return results, [None] * len(results)
+        stacked = [
+            jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0)
+            for x, axis in zip(operands, axes, strict=True)
+        ]
+        results = self(*stacked, batch_rank=batch_rank + 1, **params)
+        return results, [0] * len(results)
+
+    def _run_reference(
+        self, *operands: Array, batch_rank: int, backend: Backend, **static: Any
+    ) -> Sequence[Array]:
+        function = functools.partial(self._reference, **static)
+        # The first operand has every batch axis in full.
+        mapped = [
+            [x.shape[axis] == operands[0].shape[axis] for axis in range(batch_rank)]
+            for x in operands
+        ]
+        for axis in reversed(range(batch_rank)):
+            function = jax.vmap(function, in_axes=[0 if has[axis] else None for has in mapped])
+        return function(
+            *(
+                lax.squeeze(x, [axis for axis in range(batch_rank) if not has[axis]])
+                for x, has in zip(operands, mapped, strict=True)
+            )
+        )
+
+    def _lower(
+        self,
+        on_cuda: bool,
+        ctx: mlir.LoweringRuleContext,
+        *operands: Any,
+        batch_rank: int,
+        backend: Backend,
+        **static: Any,
+    ) -> Any:
+        target = self.primitive.name
+        if not lowers_to_kernel(target, backend, on_cuda=on_cuda):
+            rule = mlir.lower_fun(self._run_reference, multiple_results=True)
+            return rule(ctx, *operands, batch_rank=batch_rank, backend=backend, **static)
+        call = self._kernel_call(*_cores(ctx.avals_in, batch_rank), batch_rank=batch_rank, **static)
+        return custom_call(ctx, target, operands, batch_rank, call)
+
+
+def sum_to(cotangent: Array, aval: ShapedArray) -> Array:
+    """Sums over the batch axes along which an operand of type `aval` was shared."""
+    shared = [axis for axis, size in enumerate(aval.shape) if size != cotangent.shape[axis]]
+    return cotangent.sum(shared, keepdims=True) if shared else cotangent
+
+
+def _cores(avals: Sequence[Any], batch_rank: int) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(aval.shape[batch_rank:], aval.dtype) for aval in avals]
+
+
+def _batch_spec(avals: Sequence[ShapedArray], batch_rank: int) -> list[Any]:
+    """The explicit mesh axes of each batch axis. Where operands differ, the earlier one wins."""
+    spec: list[Any] = [None] * batch_rank
+    taken: set[Any] = set()
+    for aval in avals:
+        for axis, entry in enumerate(tuple(aval.sharding.spec)[:batch_rank]):
+            names = set(entry if isinstance(entry, tuple) else [entry])
+            if entry is not None and spec[axis] is None and not names & taken:
+                spec[axis] = entry
+                taken |= names
+    return spec
+
+
+def _align(operands: Sequence[Array], batch_rank: int, arrays: int) -> list[Array]:
+    """Gives operands the batch shapes that kernels expect, and one sharding and variance."""
+    avals = [jax.typeof(x) for x in operands]
+    batch = jnp.broadcast_shapes(*(aval.shape[:batch_rank] for aval in avals))
+    spec = _batch_spec(avals, batch_rank)
+    mesh = next((a.sharding.mesh for a in avals if a.sharding.mesh.explicit_axes), None)
+    varying = frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
+
+    aligned = []
+    for i, (x, aval) in enumerate(zip(operands, avals, strict=True)):
+        shared = i >= arrays and all(size == 1 for size in aval.shape[:batch_rank])
+        shape = aval.shape if shared else (*batch, *aval.shape[batch_rank:])
+        sharding = None
+        if mesh is not None:
+            axes = [spec[axis] if shape[axis] == batch[axis] else None for axis in range(batch_rank)]
+            sharding = jax.NamedSharding(mesh, jax.P(*axes, *(None,) * (x.ndim - batch_rank)))
+        if shape != aval.shape:
+            x = lax.broadcast_in_dim(x, shape, range(x.ndim), out_sharding=sharding)
+        elif sharding is not None and sharding != aval.sharding:
+            x = jax.sharding.reshard(x, sharding)
+        if missing := varying - aval.manual_axis_type.varying:
+            x = lax.pcast(x, tuple(sorted(missing, key=str)), to="varying")
+        aligned.append(x)
+    return aligned

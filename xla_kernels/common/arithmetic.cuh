@@ -1,0 +1,28 @@
+// Float arithmetic with jnp's treatment of NaN.
+#pragma once
+
+#include <cfloat>
+
+namespace jaxops {
+
+__device__ inline float maximum(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__device__ inline float minimum(float a, float b) {
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__device__ inline double maximum(double a, double b) { return isnan(a) || isnan(b) ? a + b : fmax(a, b); }
+__device__ inline double minimum(double a, double b) { return isnan(a) || isnan(b) ? a + b : fmin(a, b); }
+
+template <class T>
+__device__ T clamp(T x, T low, T high) {
+  return minimum(maximum(x, low), high);
+}
+
+}  // namespace jaxops

@@ -1,0 +1,38 @@
+// Sums in a fixed order, so that every run gives the same bits.
+#pragma once
+
+#include "common/launch.cuh"
+
+namespace jaxops {
+
+template <class T>
+__device__ T warp_sum(T value) {
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(kWholeWarp, value, distance);
+  }
+  return value;
+}
+
+template <class T>
+__global__ void sum_rows_kernel(const T* rows, int64_t length, T scale, T* sums) {
+  __shared__ double warp_sums[kWarpSize];
+  const T* row = rows + blockIdx.x * length;
+  double sum = 0;
+  for (int64_t i = threadIdx.x; i < length; i += blockDim.x) sum += row[i];
+  sum = warp_sum(sum);
+  if (lane() == 0) warp_sums[threadIdx.x / kWarpSize] = sum;
+  __syncthreads();
+  if (threadIdx.x >= kWarpSize) return;
+  sum = warp_sum(lane() < blockDim.x / kWarpSize ? warp_sums[lane()] : 0);
+  if (lane() == 0) sums[blockIdx.x] = sum * scale;
+}
+
+// sums[i] = scale * sum(rows[i, :]): the second stage of a reduction.
+template <class T>
+[[nodiscard]] cudaError_t sum_rows(cudaStream_t stream, const T* rows, int64_t count,
+                                   int64_t length, T scale, T* sums) {
+  const int threads = length <= 128 ? kWarpSize : length <= 4096 ? 128 : 1024;
+  return launch(sum_rows_kernel<T>, {count, threads}, stream, rows, length, scale, sums);
+}
+
+}  // namespace jaxops

@@ -1,0 +1,212 @@
+// Runs a list of colour steps on every pixel. A step that needs the image's mean costs one more
+// read of the input: the steps before it run twice, rather than store what they give.
+#include "common/sum.cuh"
+#include "kernels/color/steps.cuh"
+#include "kernels/color/tile.cuh"
+
+namespace jaxops::color {
+namespace {
+
+enum class Phase { kSum, kWrite };
+
+#ifndef WARPS_PER_SM
+#define WARPS_PER_SM 36
+#endif
+template <class T>
+constexpr int kBlocksPerMultiprocessor = (sizeof(T) == 4 ? WARPS_PER_SM : 16) / kWarpsPerBlock;
+
+template <class T>
+struct Sums {
+  T* means;     // [images, channels]
+  T* partials;  // [images, channels, pieces]
+};
+
+// Lane i readies the step that `image` runs at turn i. Returns the number of turns in this phase.
+template <Phase kPhase, class T, int kChannels>
+__device__ int ready_steps(const StepList& list, int64_t image, const T* means,
+                           ReadyStep<T>* ready) {
+  int which = lane();
+  if (list.order.data && which < list.count) which = read_parameter<int>(list.order, image, which);
+  const bool repeated = list.order.data && __ffs(__match_any_sync(kWholeWarp, which)) - 1 != lane();
+  ReadyStep<T> step = {StepKind::kSkip};
+  if (lane() < list.count) {
+    if (which >= 0 && which < list.count && !repeated) {
+      step = make_ready<T, kChannels>(list.steps[which], image, 0,
+                                      kPhase == Phase::kWrite ? means + image * kChannels : nullptr);
+    }
+    ready[lane()] = step;
+  }
+  if (kPhase == Phase::kWrite) return list.count;
+  return __ffs(__ballot_sync(kWholeWarp, needs_mean(step.kind))) - 1;
+}
+
+template <Phase kPhase, class T, int kChannels>
+__global__ void __launch_bounds__(kThreadsPerBlock, kBlocksPerMultiprocessor<T>)
+    steps_kernel(const __grid_constant__ Tiling tiling, const __grid_constant__ StepList list,
+                 const __grid_constant__ Images in, const __grid_constant__ Images out,
+                 Sums<T> sums) {
+  __shared__ ReadyStep<T> block_steps[kWarpsPerBlock][kMaxSteps];
+  const int64_t index = warp_in_grid();
+  if (index >= tiling.tiles) return;
+  // Summing goes backwards, so that writing starts on what is still in the L2 cache.
+  const Tile tile = tiling.tile(kPhase == Phase::kSum ? tiling.tiles - 1 - index : index);
+  const auto source = StagedTile<T, kChannels>::input(tiling, tile, in);
+  const auto target = StagedTile<T, kChannels>::output(tiling, tile, out);
+  ReadyStep<T>* steps = block_steps[warp_in_block()];
+  const int turns = ready_steps<kPhase, T, kChannels>(list, tile.image, sums.means, steps);
+  finish_stage_in();
+
+  T sum[kChannels] = {};
+#pragma unroll 1
+  for (int first = 0; first < tile.pixels; first += kValuesPerPass / kChannels) {
+    Pixels<T, kChannels> pixels;
+    source.read(first, pixels);
+#pragma unroll 1
+    for (int turn = 0; turn < turns; ++turn) apply(ReadyStep<T>(steps[turn]), pixels);
+    if constexpr (kPhase == Phase::kWrite) {
+      target.write(first, pixels);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kValuesPerLane / kChannels; ++i) {
+        if (i * kWarpSize >= tile.pixels - first - lane()) continue;
+#pragma unroll
+        for (int c = 0; c < kChannels; ++c) sum[c] += pixels[i][c];
+      }
+    }
+  }
+
+  if constexpr (kPhase == Phase::kWrite) {
+    target.flush();
+  } else {
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      const T total = warp_sum(sum[c]);
+      const int64_t row = tile.image * kChannels + c;
+      if (lane() == 0) sums.partials[row * tiling.tiles_per_image.value() + tile.index_in_image] = total;
+    }
+  }
+}
+
+// Other channel counts, which steps never mix: a thread keeps to one channel of a strip of pixels,
+// taking every `width`-th, and neighbouring threads take neighbouring values.
+struct Strips {
+  explicit Strips(Layout layout)
+      : pixels(layout.pixels),
+        channels(layout.channels),
+        inner(layout.inner),
+        width(std::clamp<int64_t>(layout.pixels / (2 * kLength), 1, kWarpSize)),
+        strips(ceil_div(layout.pixels, width.value() * kLength)),
+        threads(layout.images * strips.value() * width.value() * layout.channels) {}
+
+  // With a strip at most half an image, no more pieces than the workspace has room for.
+  static constexpr int kLength = 2 * kPixelsPerPartialSum;
+  int64_t pixels;
+  Divisor<int64_t> channels, inner, width, strips;
+  int64_t threads;
+};
+
+template <Phase kPhase, class T>
+__global__ void any_channels_kernel(const __grid_constant__ Strips walk,
+                                    const __grid_constant__ Step step, Images in, Images out,
+                                    Sums<T> sums) {
+  constexpr int kAtOnce = 8;
+  if (thread_in_grid() >= walk.threads) return;
+  const bool planar = walk.inner.value() > 1;
+  const auto [rest, fastest] = (planar ? walk.width : walk.channels).divide(thread_in_grid());
+  const auto [image_strip, next] = (planar ? walk.channels : walk.width).divide(rest);
+  const auto [image, strip] = walk.strips.divide(image_strip);
+  const int64_t channel = planar ? next : fastest, column = planar ? fastest : next;
+  const int64_t width = walk.width.value(), row = image * walk.channels.value() + channel;
+  const int64_t end = min((strip + 1) * width * Strips::kLength, walk.pixels);
+  const int64_t image_start = image * walk.pixels;
+  const auto ready =
+      make_ready<T, 1>(step, image, channel, kPhase == Phase::kWrite ? sums.means + row : nullptr);
+
+  T sum = 0;
+  for (int64_t first = strip * width * Strips::kLength + column; first < end; first += kAtOnce * width) {
+    T values[kAtOnce][1] = {};
+    const auto each_value = [&](const Images& images, auto function) {
+      dispatch(StoredTypes<T>(), images.dtype, [&](auto type) {
+        auto* stored = reinterpret_cast<typename decltype(type)::type*>(images.data);
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          const auto [outer, inner] = walk.inner.divide(image_start + first + i * width);
+          const int64_t at = (outer * walk.channels.value() + channel) * walk.inner.value() + inner;
+          if (first + i * width < end) function(values[i][0], stored[at]);
+        }
+      });
+    };
+    each_value(in, [](T& value, auto& stored) { value = to_unit<T>(stored); });
+    if constexpr (kPhase == Phase::kWrite) {
+      apply(ready, values);
+      each_value(out, [](T& value, auto& stored) {
+        stored = from_unit<std::remove_reference_t<decltype(stored)>>(value);
+      });
+    } else {
+      T part = 0;
+      for (const auto& value : values) part += value[0];
+      sum += part;
+    }
+  }
+  if (kPhase == Phase::kSum) sums.partials[(row * walk.strips.value() + strip) * width + column] = sum;
+}
+
+bool has_mean(const StepList& list) {
+  return std::any_of(list.steps, list.steps + list.count,
+                     [](const Step& step) { return needs_mean(step.kind); });
+}
+
+bool treats_all_images_alike(const StepList& list) {
+  const auto shared = [](const Step& step) {
+    return step.parameters[0].image_stride == 0 && step.parameters[1].image_stride == 0;
+  };
+  return !has_mean(list) && list.order.image_stride == 0 &&
+         std::all_of(list.steps, list.steps + list.count, shared);
+}
+
+template <class T>
+cudaError_t run_steps_in(cudaStream_t stream, Layout layout, const StepList& list, Images in,
+                         Images out, DeviceArray workspace) {
+  const int64_t rows = layout.images * layout.channels;
+  const Sums<T> sums = {static_cast<T*>(workspace.data), static_cast<T*>(workspace.data) + rows};
+
+  const auto run = [&](auto sum_kernel, auto write_kernel, Grid grid, int64_t pieces,
+                       const auto& walk, const auto& steps) {
+    if (has_mean(list)) {
+      if (workspace.size < rows * (1 + pieces)) return cudaErrorInvalidValue;
+      JAXOPS_RETURN_IF_FAILED(launch(sum_kernel, grid, stream, walk, steps, in, out, sums));
+      JAXOPS_RETURN_IF_FAILED(
+          sum_rows(stream, sums.partials, rows, pieces, T{1} / layout.pixels, sums.means));
+    }
+    return launch(write_kernel, grid, stream, walk, steps, in, out, sums);
+  };
+
+  if (layout.channels != 1 && layout.channels != 3) {
+    if (list.count != 1) return cudaErrorInvalidValue;
+    const Strips walk(layout);
+    return run(any_channels_kernel<Phase::kSum, T>, any_channels_kernel<Phase::kWrite, T>,
+               {ceil_div(walk.threads, kThreadsPerBlock), kThreadsPerBlock},
+               walk.strips.value() * walk.width.value(), walk, list.steps[0]);
+  }
+  const Tiling tiling(layout, std::max(in.element_bytes, out.element_bytes));
+  const bool rgb = layout.channels == 3;
+  return run(rgb ? steps_kernel<Phase::kSum, T, 3> : steps_kernel<Phase::kSum, T, 1>,
+             rgb ? steps_kernel<Phase::kWrite, T, 3> : steps_kernel<Phase::kWrite, T, 1>,
+             tiling.grid(1), tiling.tiles_per_image.value(), tiling, list);
+}
+
+}  // namespace
+
+cudaError_t run_steps(cudaStream_t stream, Layout layout, const StepList& list, DeviceArray in,
+                      DeviceArray out, DeviceArray workspace) {
+  if (in.size == 0) return cudaSuccess;
+  // As one large image, small ones fill their tiles.
+  if (treats_all_images_alike(list)) {
+    layout = {1, layout.images * layout.pixels, layout.channels, layout.inner};
+  }
+  const bool wide = in.dtype == DType::kFloat64 || out.dtype == DType::kFloat64;
+  return (wide ? run_steps_in<double> : run_steps_in<float>)(
+      stream, layout, list, Images(in, layout), Images(out, layout), workspace);
+}
+
+}  // namespace jaxops::color

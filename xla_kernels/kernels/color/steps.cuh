@@ -1,0 +1,197 @@
+// The arithmetic of every colour step, on pixels in registers. steps.py is its jnp twin.
+#pragma once
+
+#include "common/arithmetic.cuh"
+#include "kernels/color/pixel.cuh"
+
+namespace jaxops::color {
+
+// A step with one image's parameters worked in.
+template <class T>
+struct alignas(16) ReadyStep {
+  StepKind kind;
+  bool clip;
+  T a[3], b[3];
+};
+
+// Exact on grey pixels, which a weighted sum is not.
+template <class T>
+__device__ T grey(const T (&rgb)[3]) {
+  return rgb[1] + T(0.299) * (rgb[0] - rgb[1]) + T(0.114) * (rgb[2] - rgb[1]);
+}
+
+template <class T>
+struct Extremes {
+  __device__ explicit Extremes(const T (&rgb)[3])
+      : high(maximum(maximum(rgb[0], rgb[1]), rgb[2])),
+        low(minimum(minimum(rgb[0], rgb[1]), rgb[2])),
+        chroma(high - low) {}
+  T high, low, chroma;
+};
+
+// Hue in sixths of a turn, from -1 to 5, times the chroma.
+template <class T>
+__device__ T scaled_hue(const T (&rgb)[3], const Extremes<T>& range) {
+  T hue = (rgb[0] - rgb[1]) + 4 * range.chroma;
+  if (rgb[1] == range.high) hue = (rgb[2] - rgb[0]) + 2 * range.chroma;
+  if (rgb[0] == range.high) hue = rgb[1] - rgb[2];
+  return hue;
+}
+
+// Each channel is a trapezoid wave of the hue. Kept in units of chroma, it needs no division.
+// `phases` are in sixths of a turn from each channel's peak, from -5 to 1, so that with the hue
+// they stay within the two periods that the nested abs covers.
+template <class T>
+__device__ void rotate_hue(T (&rgb)[3], const T (&phases)[3]) {
+  const Extremes<T> range(rgb);
+  const T hue = scaled_hue(rgb, range);
+  const T base = range.low - range.chroma;
+#pragma unroll
+  for (int c = 0; c < 3; ++c) {
+    const T from_trough = fabs(fabs(hue + phases[c] * range.chroma) - 3 * range.chroma);
+    rgb[c] = clamp(base + from_trough, range.low, range.high);
+  }
+}
+
+// One Newton step makes the fast quotient all but correctly rounded, so that x / x is 1.
+__device__ inline float ratio(float a, float b) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
+  const float estimate = a * reciprocal;
+  return b < FLT_MIN ? 0 : fmaf(fmaf(-estimate, b, a), reciprocal, estimate);
+}
+
+// a / b, or 0 unless b is positive.
+__device__ inline double ratio(double a, double b) { return b < DBL_MIN ? 0 : a / b; }
+
+template <class T>
+__device__ void scale_saturation(T (&rgb)[3], T factor) {
+  const Extremes<T> range(rgb);
+  if (factor * range.chroma > range.high) factor = ratio(maximum(range.high, T{0}), range.chroma);
+  const T lowest = minimum(range.high, T{0});
+#pragma unroll
+  for (T& x : rgb) x = maximum(x + (factor - 1) * (x - range.high), lowest);
+}
+
+template <class T>
+__device__ void rgb_to_hsv(T (&pixel)[3]) {
+  const Extremes<T> range(pixel);
+  const T hue = ratio(scaled_hue(pixel, range), 6 * range.chroma);
+  pixel[0] = hue < 0 ? hue + 1 : hue;
+  pixel[1] = ratio(range.chroma, range.high);
+  pixel[2] = range.high;
+}
+
+template <class T>
+__device__ void hsv_to_rgb(T (&pixel)[3]) {
+  const T sixths = 6 * (pixel[0] - floor(pixel[0]));
+  const T value = pixel[2], chroma = pixel[1] * value;
+  pixel[0] = value - chroma * clamp<T>(2 - fabs(sixths - 3), 0, 1);
+  pixel[1] = value - chroma * clamp<T>(fabs(sixths - 2) - 1, 0, 1);
+  pixel[2] = value - chroma * clamp<T>(fabs(sixths - 4) - 1, 0, 1);
+}
+
+// x^gamma for x >= 0, to about gamma * 2e-7 on 0..1, in a tenth of powf's instructions.
+__device__ inline float power(float x, float gamma) {
+  float logarithm, result;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(logarithm) : "f"(x));
+  // A finite logarithm makes 0^0 come out as 1.
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(gamma * maximum(logarithm, -FLT_MAX)));
+  return result;
+}
+
+static __device__ __noinline__ double power(double x, double gamma) { return pow(x, gamma); }
+
+// Readies a step for kChannels channels from `first_channel`. `means` points at their means, and
+// may be null until those are known.
+template <class T, int kChannels>
+__device__ ReadyStep<T> make_ready(const Step& step, int64_t image, int64_t first_channel,
+                                   const T* means) {
+  ReadyStep<T> ready = {step.kind, step.clip};
+#pragma unroll
+  for (int c = 0; c < kChannels; ++c) {
+    const auto& [first, second] = step.parameters;
+    if (first.data) ready.a[c] = read_parameter<T>(first, image, first_channel + c);
+    if (second.data) ready.b[c] = read_parameter<T>(second, image, first_channel + c);
+    if (needs_mean(step.kind) && means) ready.b[c] = means[c];
+  }
+  if (step.kind == StepKind::kNormalize) {
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) ready.b[c] = 1 / ready.b[c];
+  } else if (step.kind == StepKind::kSaturationHsv) {
+    ready.a[0] = maximum(ready.a[0], T{0});
+  } else if (kChannels == 3 && step.kind == StepKind::kContrastAboutGrey) {
+    ready.b[0] = ready.b[1] = ready.b[2] = grey(ready.b);
+  } else if (step.kind == StepKind::kHue) {
+    const T sixths = 6 * (ready.a[0] - floor(ready.a[0]));
+#pragma unroll
+    for (int c = 0; c < 3; ++c) ready.a[c] = sixths - 2 * c - (sixths - 2 * c > 1 ? 6 : 0);
+  }
+  return ready;
+}
+
+// The branch on the step's kind is taken once for all of a thread's pixels.
+template <class T, int kPixels, int kChannels>
+__device__ __forceinline__ void apply(const ReadyStep<T>& step, T (&pixels)[kPixels][kChannels]) {
+  const auto each_value = [&](auto function) {
+#pragma unroll
+    for (auto& pixel : pixels) {
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) pixel[c] = function(pixel[c], step.a[c], step.b[c]);
+    }
+  };
+  const auto each_rgb = [&](auto function) {
+    if constexpr (kChannels == 3) {
+#pragma unroll
+      for (auto& pixel : pixels) function(pixel);
+    }
+  };
+  switch (step.kind) {
+    case StepKind::kSkip:
+      break;
+    case StepKind::kAdd:
+      each_value([](T x, T amount, T) { return x + amount; });
+      break;
+    case StepKind::kMultiply:
+      each_value([](T x, T amount, T) { return x * amount; });
+      break;
+    case StepKind::kContrastPerChannel:
+    case StepKind::kContrastAboutGrey:
+      each_value([](T x, T factor, T mean) { return x + (factor - 1) * (x - mean); });
+      break;
+    case StepKind::kGamma:
+      each_value([](T x, T gamma, T gain) { return gain * power(maximum(x, T{0}), gamma); });
+      break;
+    case StepKind::kSolarize:
+      each_value([](T x, T threshold, T) { return x >= threshold ? 1 - x : x; });
+      break;
+    case StepKind::kNormalize:
+      each_value([](T x, T mean, T inverse_std) { return (x - mean) * inverse_std; });
+      break;
+    case StepKind::kSaturationHsv:
+      each_rgb([&](T(&rgb)[3]) { scale_saturation(rgb, step.a[0]); });
+      break;
+    case StepKind::kSaturationBlend:
+      each_rgb([&](T(&rgb)[3]) {
+        const T centre = grey(rgb);
+#pragma unroll
+        for (T& x : rgb) x += (step.a[0] - 1) * (x - centre);
+      });
+      break;
+    case StepKind::kHue:
+      each_rgb([&](T(&rgb)[3]) { rotate_hue(rgb, step.a); });
+      break;
+    case StepKind::kGrayscale:
+      each_rgb([](T(&rgb)[3]) { rgb[0] = rgb[1] = rgb[2] = grey(rgb); });
+      break;
+    case StepKind::kRgbToHsv:
+      each_rgb([](T(&pixel)[3]) { rgb_to_hsv(pixel); });
+      break;
+    case StepKind::kHsvToRgb:
+      each_rgb([](T(&pixel)[3]) { hsv_to_rgb(pixel); });
+      break;
+  }
+  if (step.clip) each_value([](T x, T, T) { return clamp<T>(x, 0, 1); });
+}
+
+}  // namespace jaxops::color
