@@ -1,0 +1,1 @@
+"""Speed against the memory floor and against peers. Run `python -m benchmarks`."""

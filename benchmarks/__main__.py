@@ -1,0 +1,95 @@
+"""Times jaxops, its jnp backend and its peers, as multiples of the time to move the data once."""
+
+import argparse
+import importlib
+import importlib.util
+import json
+import platform
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import jaxops
+from benchmarks import color
+from benchmarks.row import Row
+from benchmarks.timing import memory_rate, seconds_per_call
+
+FAMILIES = (color,)
+CPU_SHRINK = 32
+
+
+def _time_peer(module_name: str, row: Row, args: Sequence[jax.Array]) -> float | None:
+    package = module_name.partition(".")[0]
+    if importlib.util.find_spec(package) is None:
+        return None
+    function = partial(row.peers[module_name], importlib.import_module(module_name))
+    if package != "torchvision":
+        return seconds_per_call(partial(jax.jit(function), *args))
+    torch = importlib.import_module("torch")
+    tensors = [torch.from_dlpack(x) for x in args]
+    finish = torch.cuda.synchronize if tensors[0].is_cuda else torch.cpu.synchronize
+    return seconds_per_call(partial(function, *tensors), lambda _: finish())
+
+
+def measure(row: Row, rate: float, backends: Sequence[Any], with_peers: bool) -> dict[str, Any]:
+    args = row.arguments()
+    arrays = jax.tree.leaves([args, jax.eval_shape(row.function, *args)])
+    seconds: dict[str, float | None] = {}
+    for backend in backends:
+        with jaxops.use_backend(backend):
+            seconds[backend] = seconds_per_call(partial(jax.jit(row.function), *args))
+    for module in row.peers if with_peers else ():
+        seconds[module.partition(".")[0]] = _time_peer(module, row, args)
+    floor = sum(x.size * x.dtype.itemsize for x in arrays) / rate
+    return {"name": row.name, "floor": floor, "target": row.target, "seconds": seconds}
+
+
+def table_line(result: dict[str, Any]) -> str:
+    floor, target, seconds = result["floor"], result["target"], dict(result["seconds"])
+
+    def figure(time: float | None) -> str:
+        return "absent" if time is None else f"{time * 1e6:,.0f} ({time / floor:.2f})"
+
+    verdict = ""
+    if target and "cuda" in seconds:
+        verdict = f"{target}" + " missed" * (seconds["cuda"] / floor > target)
+    ours = [figure(seconds.pop(name)) if name in seconds else "" for name in ("cuda", "jnp")]
+    peers = "; ".join(f"{name} {figure(time)}" for name, time in seconds.items())
+    return "| " + " | ".join([result["name"], f"{floor * 1e6:,.0f}", verdict, *ours, peers]) + " |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run the rows that match this regex")
+    parser.add_argument("--json", type=Path, help="also write the results to this file")
+    parser.add_argument("--alone", action="store_true", help="time only the backend in use")
+    options = parser.parse_args()
+
+    on_cpu = jax.default_backend() == "cpu"
+    shrink = CPU_SHRINK if on_cpu else 1
+    rows = [row for f in FAMILIES for row in f.rows(shrink) if re.search(options.pattern, row.name)]
+    if not rows:
+        parser.error(f"no row matches {options.pattern!r}")
+    backends = [jaxops.active_backend()] + ["jnp"] * (not options.alone)
+    device = f"CPU ({platform.machine()})" if on_cpu else jax.devices()[0].device_kind
+    rate = memory_rate(2**30 // shrink)
+
+    print(f"{device}, JAX {jax.__version__}, x + 1 moves {rate / 1e9:,.0f} GB/s.", end=" ")
+    print(f"Batches are 1/{shrink} of the GPU's." if on_cpu else "")
+    print("Times are in µs, with multiples of the floor in brackets.\n")
+    print("| work | floor | target | kernel | jnp backend | peers |\n|---|--:|--:|--:|--:|---|")
+    results = []
+    for row in rows:
+        results.append(measure(row, rate, list(dict.fromkeys(backends)), not options.alone))
+        print(table_line(results[-1]), flush=True)
+    if options.json:
+        report = {"device": device, "jax": jax.__version__, "bytes_per_second": rate, "rows": results}
+        options.json.write_text(json.dumps(report, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""What a benchmark row says, and random data for it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One workload.
+
+    Attributes:
+        arguments: Makes the arrays. The floor counts these and the results, each moved once.
+        function: The public jaxops call.
+        peers: By the name of a module, the same job as a function of that module and the arrays.
+            JAX peers are jitted; torchvision gets tensors.
+        target: The most that the kernel should take on an H100 or H200, in floors.
+    """
+
+    name: str
+    arguments: Callable[[], Sequence[Array]]
+    function: Callable[..., Any]
+    peers: Mapping[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
+    target: float | None = None
+
+
+def uniform(shape: Sequence[int], dtype: Any = "float32", low: float = 0, high: float = 1) -> Array:
+    """Floats from `low` to `high`, or integers over the dtype's whole range."""
+    key = jax.random.key(len(shape), impl="rbg")  # quick to compile and to run
+    if jnp.issubdtype(dtype, jnp.integer):
+        return jax.random.bits(key, shape, dtype)
+    return jax.random.uniform(key, shape, jnp.float32, low, high).astype(dtype)

@@ -1,0 +1,34 @@
+"""How calls are timed."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from benchmarks.row import uniform
+
+BATCHES = 5
+BATCH_SECONDS = 0.02
+
+
+def seconds_per_call(call: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready) -> float:
+    """The median over batches of back-to-back calls, after a warm-up."""
+
+    def batch(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls - 1):
+            call()
+        wait(call())
+        return (time.perf_counter() - start) / calls
+
+    batch(1)
+    calls = max(1, round(BATCH_SECONDS / batch(3)))
+    return statistics.median(batch(calls) for _ in range(BATCHES))
+
+
+def memory_rate(size: int) -> float:
+    """Bytes read and written per second by a jitted `x + 1` on `size` bytes."""
+    x, add_one = uniform((size // 4,)), jax.jit(lambda x: x + 1)
+    return 2 * size / seconds_per_call(lambda: add_one(x))

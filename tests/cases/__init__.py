@@ -1,0 +1,7 @@
+"""The table of cases. An op joins the contract suite by adding its rows here."""
+
+from tests.cases import color
+
+_FAMILIES = (color,)
+CASES = [case for family in _FAMILIES for case in family.CASES]
+REFUSALS = [refusal for family in _FAMILIES for refusal in family.REFUSALS]

@@ -1,0 +1,40 @@
+import os
+
+# Test workers share one GPU, so none may take most of its memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import numpy as np
+import pytest
+
+import jaxops
+
+jax.config.update("jax_num_cpu_devices", 4)
+ON_GPU = jax.default_backend() == "gpu"
+
+
+def pytest_report_header():
+    return f"jax {jax.__version__} on {jax.devices()[0].device_kind}: {jaxops.active_backend()}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not ON_GPU:
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cuda", "jnp"] if ON_GPU else ["jnp"])
+def backend(request):
+    """Each backend that this machine should have. On a GPU, missing kernels fail the test."""
+    with jaxops.use_backend(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_programs():
+    yield
+    jax.clear_caches()

@@ -1,0 +1,51 @@
+"""Random data, comparisons and program inspection that the tests share."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+IMAGE_DTYPES = ["uint8", "float16", "bfloat16", "float32", "float64"]
+
+
+def x64_for(*dtypes):
+    return jax.enable_x64(any(jnp.dtype(dtype).itemsize >= 8 for dtype in dtypes))
+
+
+def random_image(rng, shape, dtype="float32"):
+    if dtype == "uint8":
+        return rng.integers(0, 256, shape, np.uint8)
+    return rng.random(shape).astype(jnp.dtype(dtype))
+
+
+def is_float(array):
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
+def assert_close(got, expected, *, tolerance=2e-6):
+    """Checks `got` against exact values, which for a uint8 image are levels not yet rounded.
+
+    `tolerance` bounds the error of the float32 arithmetic, relative to the larger of 1 and the
+    value. Beyond it only one correct rounding to `got`'s dtype is allowed.
+    """
+    got, expected = np.asarray(got), np.asarray(expected)
+    assert got.shape == expected.shape
+    if not is_float(got) and not is_float(expected):
+        np.testing.assert_array_equal(got, expected)
+    elif not is_float(got):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=0.5 + 255 * tolerance)
+    else:
+        tolerance *= 1e-8 if got.dtype == np.float64 else 1
+        rounding = float(jnp.finfo(got.dtype).eps) / 2
+        got, expected = got.astype(np.float64), expected.astype(np.float64)
+        np.testing.assert_allclose(got, expected, rtol=tolerance + rounding, atol=tolerance)
+
+
+def kernel_calls(program_text):
+    """The jaxops custom calls in a StableHLO or an HLO program."""
+    return re.findall(r'custom_call(?: @|_target=")(jaxops_\w+)', program_text)
+
+
+def lower_for_cuda(function, *args):
+    return jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",)).as_text()

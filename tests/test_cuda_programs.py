@@ -1,0 +1,130 @@
+"""The programs that ops become on CUDA, checked with no GPU.
+
+Lowering needs only the built kernels. Compiling uses the real GPU compiler, from JAX's CUDA plugin,
+for four imaginary cards.
+"""
+
+import importlib.util
+import os
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.experimental import topologies
+from jax.sharding import AxisType, Mesh, NamedSharding, SingleDeviceSharding
+
+import jaxops
+from tests.cases import CASES
+from tests.cases.color import OPS
+from tests.sharded import COLLECTIVES, modes_of, shard
+from tests.support import kernel_calls, lower_for_cuda
+
+IMAGINARY_CARD = """
+gpu_device_info {
+  threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
+  shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448 shared_memory_per_core: 233472
+  core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+  memory_bandwidth: 3352320000000 l2_cache_size: 52428800 device_memory_size: 85000000000
+  registers_per_core_limit: 65536 registers_per_block_limit: 65536
+  cuda_compute_capability { major: 9 }
+}
+platform_name: "CUDA"
+dnn_version_info { major: 9 }
+device_description_str: "imaginary"
+"""
+
+
+def need(module):
+    """Skips where `module` is missing, except in CI, which must not pass by skipping."""
+    if importlib.util.find_spec(module) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {module}")
+
+
+@pytest.fixture(autouse=True)
+def _kernels():
+    need("_jaxops_kernels")
+    with jaxops.use_backend("cuda"):
+        yield
+
+
+@pytest.fixture(scope="module")
+def gpus():
+    need("jax_cuda13_plugin")
+    return topologies.get_topology_desc(
+        "imaginary", "cuda", target_config=IMAGINARY_CARD, topology="1x1x4"
+    ).devices
+
+
+def specs(args, shardings):
+    return [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s) for x, s in zip(args, shardings, strict=True)]
+
+
+def compile_for_one(gpus, function, *args):
+    placed = specs(args, [SingleDeviceSharding(gpus[0])] * len(args))
+    return jax.jit(function).lower(*placed).compile()
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_lowers_to_one_custom_call(case, rng):
+    args = case.arguments(rng, 2)
+    assert kernel_calls(lower_for_cuda(case.function, *args)) == [case.target]
+    with jaxops.use_backend("jnp"):
+        assert kernel_calls(lower_for_cuda(case.function, *args)) == []
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_compiles_for_four_gpus_with_no_collective(case, gpus, rng):
+    for mode in modes_of(case):
+        call = shard(case, mode, gpus, rng)
+        compiled = jax.jit(call.function).lower(*specs(call.args, call.shardings)).compile()
+        assert kernel_calls(compiled.as_text()) == [case.target], mode
+        assert not re.search(COLLECTIVES, compiled.as_text()), mode
+        assert compiled.output_shardings.is_equivalent_to(call.result_sharding, call.expected.ndim)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_hues_gradient_is_a_kernel_and_stays_sharded(kind, gpus):
+    mesh = Mesh(gpus, ("batch",), axis_types=(kind,))
+    image = jax.ShapeDtypeStruct((8, 5, 7, 3), "float32", sharding=NamedSharding(mesh, jax.P("batch")))
+    delta = jax.ShapeDtypeStruct((), "float32", sharding=NamedSharding(mesh, jax.P()))
+    backward = jax.jit(lambda x, d, g: jax.vjp(jaxops.adjust_hue, x, d)[1](g))
+    program = backward.lower(image, delta, image).compile().as_text()
+    assert kernel_calls(program) == ["jaxops_hue_vjp"]
+    assert "all-gather" not in program
+
+
+def test_a_shared_parameter_has_a_copy_for_every_shard(gpus):
+    sharding = NamedSharding(Mesh(gpus, ("batch",)), jax.P("batch"))
+    image = jax.ShapeDtypeStruct((12, 5, 7, 3), "float32", sharding=sharding)
+    lowered = jax.jit(jaxops.adjust_hue).lower(image, 0.25)
+    assert "(tensor<12x5x7x3xf32>, tensor<4xf32>) ->" in lowered.as_text()
+    assert re.search(r"constraints=\{f32\[3,5,7,3\]\S* f32\[1\]", lowered.compile().as_text())
+
+
+def test_a_program_for_one_device_is_not_marked_as_partitionable():
+    program = lower_for_cuda(jaxops.adjust_hue, jnp.zeros((8, 5, 7, 3)), 0.25)
+    assert "num_batch_dims" not in program
+
+
+@pytest.mark.parametrize("channel_axis", range(4))
+@pytest.mark.parametrize("name", OPS)
+def test_colour_needs_no_temporary_image(name, channel_axis, gpus, rng):
+    op = OPS[name]
+    shape = [64, 224, 224]
+    shape.insert(channel_axis if op.has_channel_axis else 3, 3)
+    image = jax.ShapeDtypeStruct(shape, "uint8" if op.takes_uint8 else "bfloat16")
+    compiled = compile_for_one(gpus, op.bound(channel_axis)[0], image, *op.parameters(rng, (64,)))
+    assert compiled.memory_analysis().temp_size_in_bytes < 0.03 * image.size
+
+
+@pytest.mark.parametrize("channel_axis", [1, 3])
+def test_hues_gradient_needs_no_temporary_image(channel_axis, gpus):
+    shape = [64, 224, 224]
+    shape.insert(channel_axis, 3)
+    image, delta = jax.ShapeDtypeStruct(shape, "float32"), jax.ShapeDtypeStruct((64,), "float32")
+    hue = partial(jaxops.adjust_hue, channel_axis=channel_axis)
+    compiled = compile_for_one(gpus, lambda x, d, g: jax.vjp(hue, x, d)[1](g), image, delta, image)
+    assert compiled.memory_analysis().temp_size_in_bytes < 0.03 * image.size

@@ -1,0 +1,54 @@
+"""More than 2^31 elements through each kernel, on a GPU with 40 GB.
+
+A large array repeats a small one along its batch, with a period that no power of two divides, so
+an index that wraps or saturates reads or writes the wrong values.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxops
+from tests.support import random_image
+
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large")]
+
+
+@pytest.fixture(autouse=True)
+def _room_and_kernels():
+    if jax.devices()[0].memory_stats().get("bytes_limit", 0) < 28e9:
+        pytest.skip("needs a GPU with 40 GB")
+    with jaxops.use_backend("cuda"):
+        yield
+
+
+def check_repeats(function, *small):
+    """Mapped over enough copies of `small`, `function` gives as many copies of its result."""
+    expected = jax.tree.leaves(jax.jit(function)(*small))
+    copies = int(1.05 * 2**31) // max(x.size for x in [*small, *expected]) + 1
+    large = [jnp.broadcast_to(x, (copies, *x.shape)) for x in small]
+    got = jax.tree.leaves(jax.jit(jax.vmap(function))(*large))
+    all_equal = jax.jit(lambda many, one: (many == one).all())
+    assert all(map(all_equal, got, expected))
+
+
+@pytest.mark.parametrize("channel_axis", [1, 3])
+def test_jitter(channel_axis, rng):
+    image = np.moveaxis(random_image(rng, (7, 101, 103, 3), "uint8"), -1, channel_axis)
+    options = {"convention": "torchvision", "channel_axis": channel_axis}
+    check_repeats(lambda x: jaxops.color_jitter(x, 1.1, 0.7, 1.3, 0.1, **options), image)
+
+
+def test_hue_as_one_run_of_pixels(rng):
+    check_repeats(lambda x: jaxops.adjust_hue(x, 0.3), random_image(rng, (101, 103, 3), "uint8"))
+
+
+def test_contrast_of_four_channels(rng):
+    check_repeats(lambda x: jaxops.adjust_contrast(x, 0.5), random_image(rng, (101, 103, 4), "uint8"))
+
+
+def test_hue_derivatives(rng):
+    image, delta = random_image(rng, (101, 103, 3), "bfloat16"), np.float32(0.3)
+    check_repeats(lambda x, d: jax.vjp(jaxops.adjust_hue, x, d)[1](x), image, delta)
+    check_repeats(lambda x, d: jax.jvp(jaxops.adjust_hue, (x, d), (x, d))[1], image, delta)
