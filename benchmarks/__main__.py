@@ -87,7 +87,12 @@ def main() -> None:
         results.append(measure(row, rate, list(dict.fromkeys(backends)), not options.alone))
         print(table_line(results[-1]), flush=True)
     if options.json:
-        report = {"device": device, "jax": jax.__version__, "bytes_per_second": rate, "rows": results}
+        report = {
+            "device": device,
+            "jax": jax.__version__,
+            "bytes_per_second": rate,
+            "rows": results,
+        }
         options.json.write_text(json.dumps(report, indent=1) + "\n")
 
 

@@ -48,18 +48,67 @@ def _torchvision_jitter(tv: Any, x: Any) -> Any:
 FACTOR, TURNS = (0.6, 1.4), (-0.5, 0.5)
 FLOATS = ("float32", "bfloat16")
 JOBS = {
-    "hue": Job(jaxops.adjust_hue, [TURNS], lambda pix, *args, **axis: pix.adjust_hue(*args, **axis), lambda tv, x: tv.adjust_hue(x, 0.2)),
-    "saturation tf": Job(jaxops.adjust_saturation, [FACTOR], lambda pix, *args, **axis: pix.adjust_saturation(*args, **axis)),
-    "saturation torchvision": Job(partial(jaxops.adjust_saturation, convention="torchvision"), [FACTOR], torchvision=lambda tv, x: tv.adjust_saturation(x, 1.2)),
-    "brightness": Job(_any_layout(jaxops.adjust_brightness, convention="tf"), [(-0.2, 0.2)], lambda pix, *args, **axis: pix.adjust_brightness(*args), lambda tv, x: tv.adjust_brightness(x, 1.2)),
-    "gamma": Job(_any_layout(jaxops.adjust_gamma), [FACTOR], lambda pix, *args, **axis: pix.adjust_gamma(*args), lambda tv, x: tv.adjust_gamma(x, 1.2)),
-    "solarize": Job(_any_layout(jaxops.solarize), [(0, 1)], lambda pix, *args, **axis: pix.solarize(*args), lambda tv, x: tv.solarize(x, 0.5)),
-    "grayscale": Job(jaxops.rgb_to_grayscale, [], lambda pix, x, **axis: pix.rgb_to_grayscale(x, **axis), lambda tv, x: tv.rgb_to_grayscale(x)),
-    "rgb_to_hsv": Job(jaxops.rgb_to_hsv, [], lambda pix, x, **axis: pix.rgb_to_hsv(x, **axis), dtypes=FLOATS),
-    "hsv_to_rgb": Job(jaxops.hsv_to_rgb, [], lambda pix, x, **axis: pix.hsv_to_rgb(x, **axis), dtypes=FLOATS),
-    "normalize to float32": Job(partial(jaxops.normalize, mean=MEAN, std=STD), torchvision=lambda tv, x: tv.normalize(tv.to_dtype(x, scale=True), MEAN, STD), dtypes=("float32", "uint8")),
-    "normalize to bfloat16": Job(partial(jaxops.normalize, mean=MEAN, std=STD, dtype=jnp.bfloat16), dtypes=("uint8",)),
-    "contrast": Job(jaxops.adjust_contrast, [FACTOR], lambda pix, *args, **axis: pix.adjust_contrast(*args, **axis), lambda tv, x: tv.adjust_contrast(x, 1.2), one_pass=False),
+    "hue": Job(
+        jaxops.adjust_hue,
+        [TURNS],
+        lambda pix, *args, **axis: pix.adjust_hue(*args, **axis),
+        lambda tv, x: tv.adjust_hue(x, 0.2),
+    ),
+    "saturation tf": Job(
+        jaxops.adjust_saturation,
+        [FACTOR],
+        lambda pix, *args, **axis: pix.adjust_saturation(*args, **axis),
+    ),
+    "saturation torchvision": Job(
+        partial(jaxops.adjust_saturation, convention="torchvision"),
+        [FACTOR],
+        torchvision=lambda tv, x: tv.adjust_saturation(x, 1.2),
+    ),
+    "brightness": Job(
+        _any_layout(jaxops.adjust_brightness, convention="tf"),
+        [(-0.2, 0.2)],
+        lambda pix, *args, **axis: pix.adjust_brightness(*args),
+        lambda tv, x: tv.adjust_brightness(x, 1.2),
+    ),
+    "gamma": Job(
+        _any_layout(jaxops.adjust_gamma),
+        [FACTOR],
+        lambda pix, *args, **axis: pix.adjust_gamma(*args),
+        lambda tv, x: tv.adjust_gamma(x, 1.2),
+    ),
+    "solarize": Job(
+        _any_layout(jaxops.solarize),
+        [(0, 1)],
+        lambda pix, *args, **axis: pix.solarize(*args),
+        lambda tv, x: tv.solarize(x, 0.5),
+    ),
+    "grayscale": Job(
+        jaxops.rgb_to_grayscale,
+        [],
+        lambda pix, x, **axis: pix.rgb_to_grayscale(x, **axis),
+        lambda tv, x: tv.rgb_to_grayscale(x),
+    ),
+    "rgb_to_hsv": Job(
+        jaxops.rgb_to_hsv, [], lambda pix, x, **axis: pix.rgb_to_hsv(x, **axis), dtypes=FLOATS
+    ),
+    "hsv_to_rgb": Job(
+        jaxops.hsv_to_rgb, [], lambda pix, x, **axis: pix.hsv_to_rgb(x, **axis), dtypes=FLOATS
+    ),
+    "normalize to float32": Job(
+        partial(jaxops.normalize, mean=MEAN, std=STD),
+        torchvision=lambda tv, x: tv.normalize(tv.to_dtype(x, scale=True), MEAN, STD),
+        dtypes=("float32", "uint8"),
+    ),
+    "normalize to bfloat16": Job(
+        partial(jaxops.normalize, mean=MEAN, std=STD, dtype=jnp.bfloat16), dtypes=("uint8",)
+    ),
+    "contrast": Job(
+        jaxops.adjust_contrast,
+        [FACTOR],
+        lambda pix, *args, **axis: pix.adjust_contrast(*args, **axis),
+        lambda tv, x: tv.adjust_contrast(x, 1.2),
+        one_pass=False,
+    ),
 }
 
 
@@ -103,7 +152,9 @@ def _hue_vjp(batch: int, first: bool) -> Row:
 
 
 def _jitter(convention: Any, batch: int, *, per_image: bool = True, first: bool = False) -> Row:
-    def jitter(x: Array, b: Array, c: Array, s: Array, h: Array, *order: Array, **axis: int) -> Array:
+    def jitter(
+        x: Array, b: Array, c: Array, s: Array, h: Array, *order: Array, **axis: int
+    ) -> Array:
         amount = b - 1 if convention == "tf" else b
         turns = order[0] if order else (0, 1, 2, 3)
         return jaxops.color_jitter(x, amount, c, s, h, convention=convention, order=turns, **axis)

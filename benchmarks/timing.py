@@ -13,7 +13,9 @@ BATCHES = 5
 BATCH_SECONDS = 0.02
 
 
-def seconds_per_call(call: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready) -> float:
+def seconds_per_call(
+    call: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready
+) -> float:
     """The median over batches of back-to-back calls, after a warm-up."""
 
     def batch(calls: int) -> float:

@@ -43,7 +43,9 @@ def shard(case, mode, devices, rng):
     if mode == "shard_map":
         function = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=_spec(result_axis))
     shardings = [NamedSharding(mesh, spec) for spec in specs]
-    return Sharded(mesh, function, args, shardings, NamedSharding(mesh, _spec(result_axis)), expected)
+    return Sharded(
+        mesh, function, args, shardings, NamedSharding(mesh, _spec(result_axis)), expected
+    )
 
 
 def modes_of(case):

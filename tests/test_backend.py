@@ -23,12 +23,16 @@ NOT_BUILT = "import sys; sys.modules['_jaxops_kernels'] = None"
 
 
 def fake_kernels(**attributes):
-    return f"import sys, types; sys.modules['_jaxops_kernels'] = types.SimpleNamespace(**{attributes})"
+    return (
+        f"import sys, types; sys.modules['_jaxops_kernels'] = types.SimpleNamespace(**{attributes})"
+    )
 
 
 def python(*arguments, **environment):
     environment = os.environ | {"JAXOPS_BACKEND": "", "JAX_PLATFORMS": "cpu"} | environment
-    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, *arguments], env=environment, capture_output=True, text=True
+    )
 
 
 def lower_two_ops(setup, **environment):
@@ -87,7 +91,14 @@ def test_active_backend(backend):
 
 @pytest.mark.parametrize(
     ("architecture", "capability", "runs"),
-    [("80-real", "8.9", True), ("80-real", "9.0", False), ("90", "12.0", True), ("90", "8.6", False), ("100-real", "10.3", True), ("86", "8.0", False)],
+    [
+        ("80-real", "8.9", True),
+        ("80-real", "9.0", False),
+        ("90", "12.0", True),
+        ("90", "8.6", False),
+        ("100-real", "10.3", True),
+        ("86", "8.0", False),
+    ],
 )
 def test_which_cards_a_build_runs_on(architecture, capability, runs):
     assert backend_module._runs_on(architecture, capability) == runs

@@ -33,7 +33,9 @@ def test_the_oracle_agrees_with_colorsys(rng):
 def test_every_dtype_and_channel_axis(name, dtype, backend, rng):
     op = OPS[name]
     # Odd sizes put every image and plane at another alignment, and each spans several tiles.
-    image = random_image(rng, (3, 67, 71, 3), dtype if op.takes_uint8 or dtype != "uint8" else "float32")
+    image = random_image(
+        rng, (3, 67, 71, 3), dtype if op.takes_uint8 or dtype != "uint8" else "float32"
+    )
     for channel_axis in range(4) if op.has_channel_axis else [3]:
         check(op, np.moveaxis(image, -1, channel_axis), op.parameters(rng, (3,)), channel_axis)
 
@@ -68,11 +70,15 @@ def test_other_channel_counts(channels, dtype, backend, rng):
         check(OPS["normalize"], moved, [mean, std], channel_axis)
 
 
-@pytest.mark.parametrize(("source", "result"), list(itertools.product(IMAGE_DTYPES, IMAGE_DTYPES[1:])))
+@pytest.mark.parametrize(
+    ("source", "result"), list(itertools.product(IMAGE_DTYPES, IMAGE_DTYPES[1:]))
+)
 def test_normalize_between_all_dtypes(source, result, backend, rng):
     op = OPS["normalize"]
     for shape, channel_axis in [((2, 45, 47, 3), -1), ((2, 3, 45, 47), 1)]:
-        check(op, random_image(rng, shape, source), op.parameters(rng, ()), channel_axis, dtype=result)
+        check(
+            op, random_image(rng, shape, source), op.parameters(rng, ()), channel_axis, dtype=result
+        )
 
 
 @pytest.mark.parametrize("convention", ["tf", "torchvision"])
@@ -90,7 +96,9 @@ def test_jitter_skips_wild_and_repeated_traced_entries(backend, rng):
     jitter = partial(jaxops.color_jitter, image, *amounts, convention="torchvision")
     got = jax.jit(lambda order: jitter(order=order))(orders)
     for i, kept in enumerate([[1, 0], [3], []]):
-        expected = oracle.jitter(image[i].astype(float), *amounts, convention="torchvision", order=kept)
+        expected = oracle.jitter(
+            image[i].astype(float), *amounts, convention="torchvision", order=kept
+        )
         assert_close(got[i], expected)
 
 
@@ -112,7 +120,9 @@ def test_hue_keeps_each_pixels_extremes_on_any_scale(backend, rng):
     np.testing.assert_array_equal(got.min(-1), pixels.min(-1))
 
 
-@pytest.mark.parametrize("name", [name for name in OPS if not name.startswith(("contrast", "jitter"))])
+@pytest.mark.parametrize(
+    "name", [name for name in OPS if not name.startswith(("contrast", "jitter"))]
+)
 def test_a_nan_spoils_its_own_pixel_alone(name, backend, rng):
     op = OPS[name]
     image, parameters = random_image(rng, (3, 4, 3)), op.parameters(rng, ())
@@ -132,7 +142,9 @@ def test_single_pixels_lists_and_numpy_scalars(backend):
 
 def test_a_parameter_is_per_image_even_when_the_batch_is_as_long_as_the_width(backend):
     got = jaxops.adjust_brightness(np.zeros((3, 3, 3, 3), np.float32), [1, 2, 3], convention="tf")
-    np.testing.assert_array_equal(got, np.broadcast_to(np.reshape([1, 2, 3], (3, 1, 1, 1)), got.shape))
+    np.testing.assert_array_equal(
+        got, np.broadcast_to(np.reshape([1, 2, 3], (3, 1, 1, 1)), got.shape)
+    )
 
 
 def test_solarize_includes_the_level_at_the_threshold(backend):
@@ -152,7 +164,9 @@ def test_tf_saturation_on_other_scales(backend, rng):
     pixels = rng.uniform(-100, 255, (3000, 3)).astype(np.float32)
     for factor in (-1, 0, 0.5, 3):
         got = np.asarray(jaxops.adjust_saturation(pixels, factor))
-        np.testing.assert_allclose(got, oracle.saturation(pixels.astype(float), factor, "tf"), atol=2e-4)
+        np.testing.assert_allclose(
+            got, oracle.saturation(pixels.astype(float), factor, "tf"), atol=2e-4
+        )
         assert (got[pixels.max(-1) > 0] >= 0).all()
 
 

@@ -44,7 +44,9 @@ def test_derivatives_at_kinks_are_finite_and_those_of_the_cpu(name, backend, rng
     op = OPS[name]
     parameters = op.parameters(rng, ())
     weights = rng.standard_normal(3).astype(np.float32)
-    gradient = jax.grad(lambda *args: (op.function(*args) * weights).sum(), range(min(len(parameters), 4) + 1))
+    gradient = jax.grad(
+        lambda *args: (op.function(*args) * weights).sum(), range(min(len(parameters), 4) + 1)
+    )
     got = gradient(KINKS.reshape(8, 8, 3), *parameters)
     with jax.default_device(jax.devices("cpu")[0]), jaxops.use_backend("jnp"):
         expected = gradient(KINKS.reshape(8, 8, 3), *parameters)
@@ -57,7 +59,9 @@ def test_derivatives_at_kinks_are_finite_and_those_of_the_cpu(name, backend, rng
 @pytest.mark.parametrize("differentiate", [jax.jacfwd, jax.jacrev])
 def test_hues_kernels_choose_the_same_piece_as_jnp(differentiate):
     deltas = np.float32(np.arange(-24, 25) / 24)
-    function = jax.jit(jax.vmap(jax.vmap(differentiate(jaxops.adjust_hue, (0, 1)), (0, None)), (None, 0)))
+    function = jax.jit(
+        jax.vmap(jax.vmap(differentiate(jaxops.adjust_hue, (0, 1)), (0, None)), (None, 0))
+    )
     with jaxops.use_backend("cuda"):
         got = function(KINKS, deltas)
     with jaxops.use_backend("jnp"):
@@ -74,7 +78,9 @@ def test_gammas_slope_at_zero(backend):
 
 
 def test_clipping_stops_the_gradient_only_outside_0_to_1(backend):
-    slope = jax.vmap(jax.grad(partial(jaxops.adjust_brightness, amount=2, convention="torchvision")))
+    slope = jax.vmap(
+        jax.grad(partial(jaxops.adjust_brightness, amount=2, convention="torchvision"))
+    )
     np.testing.assert_array_equal(slope(np.float32([-0.1, 0, 0.5, 0.6])), [0, 2, 2, 0])
 
 
@@ -93,7 +99,10 @@ def test_hues_derivatives_over_many_tiles(channel_axis, dtype, backend, rng):
     exact, exact_vector = image.astype(float), vector.astype(float)
 
     def slope(along_image, along_delta):
-        ends = [oracle.hue(exact + s * along_image, delta + s * np.float64(along_delta)) for s in (h, -h)]
+        ends = [
+            oracle.hue(exact + s * along_image, delta + s * np.float64(along_delta))
+            for s in (h, -h)
+        ]
         return (ends[0] - ends[1]) / (2 * h)
 
     move = partial(np.moveaxis, source=-1, destination=channel_axis)

@@ -12,7 +12,9 @@ from tests.support import assert_close
 
 @pytest.fixture(scope="module")
 def photos():
-    crops = [photo[40:240:2, 100:340:2] for photo in (skimage.data.astronaut(), skimage.data.coffee())]
+    crops = [
+        photo[40:240:2, 100:340:2] for photo in (skimage.data.astronaut(), skimage.data.coffee())
+    ]
     return np.stack(crops).astype(np.float32) / 255
 
 
@@ -22,7 +24,10 @@ def test_dm_pix(photos, backend):
         (jaxops.adjust_hue(photos, 0.3), pix.adjust_hue(photos, 0.3)),
         (jaxops.adjust_saturation(photos, 1.7), pix.adjust_saturation(photos, 1.7)),
         (jaxops.adjust_contrast(photos, 1.7), pix.adjust_contrast(photos, 1.7)),
-        (jaxops.adjust_brightness(photos, 0.3, convention="tf"), pix.adjust_brightness(photos, 0.3)),
+        (
+            jaxops.adjust_brightness(photos, 0.3, convention="tf"),
+            pix.adjust_brightness(photos, 0.3),
+        ),
         (jaxops.adjust_gamma(photos, 0.7, 1.2), pix.adjust_gamma(photos, 0.7, gain=1.2)),
         (jaxops.solarize(photos, 0.4), pix.solarize(photos, 0.4)),
         (jaxops.rgb_to_hsv(photos), pix.rgb_to_hsv(photos)),
@@ -43,7 +48,10 @@ def test_torchvision(photos, backend):
     mean, std = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
     exact = [
         (jaxops.adjust_hue(x, -0.2, **first), tv.adjust_hue(tensor, -0.2)),
-        (jaxops.adjust_brightness(x, 1.4, convention="torchvision"), tv.adjust_brightness(tensor, 1.4)),
+        (
+            jaxops.adjust_brightness(x, 1.4, convention="torchvision"),
+            tv.adjust_brightness(tensor, 1.4),
+        ),
         (jaxops.adjust_gamma(x, 2.2), tv.adjust_gamma(tensor, 2.2)),
         (jaxops.solarize(x, 0.5), tv.solarize(tensor, 0.5)),
         (jaxops.normalize(x, mean, std, **first), tv.normalize(tensor, mean, std)),

@@ -59,7 +59,10 @@ def gpus():
 
 
 def specs(args, shardings):
-    return [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s) for x, s in zip(args, shardings, strict=True)]
+    return [
+        jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s)
+        for x, s in zip(args, shardings, strict=True)
+    ]
 
 
 def compile_for_one(gpus, function, *args):
@@ -88,7 +91,9 @@ def test_compiles_for_four_gpus_with_no_collective(case, gpus, rng):
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 def test_hues_gradient_is_a_kernel_and_stays_sharded(kind, gpus):
     mesh = Mesh(gpus, ("batch",), axis_types=(kind,))
-    image = jax.ShapeDtypeStruct((8, 5, 7, 3), "float32", sharding=NamedSharding(mesh, jax.P("batch")))
+    image = jax.ShapeDtypeStruct(
+        (8, 5, 7, 3), "float32", sharding=NamedSharding(mesh, jax.P("batch"))
+    )
     delta = jax.ShapeDtypeStruct((), "float32", sharding=NamedSharding(mesh, jax.P()))
     backward = jax.jit(lambda x, d, g: jax.vjp(jaxops.adjust_hue, x, d)[1](g))
     program = backward.lower(image, delta, image).compile().as_text()

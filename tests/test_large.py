@@ -45,7 +45,9 @@ def test_hue_as_one_run_of_pixels(rng):
 
 
 def test_contrast_of_four_channels(rng):
-    check_repeats(lambda x: jaxops.adjust_contrast(x, 0.5), random_image(rng, (101, 103, 4), "uint8"))
+    check_repeats(
+        lambda x: jaxops.adjust_contrast(x, 0.5), random_image(rng, (101, 103, 4), "uint8")
+    )
 
 
 def test_hue_derivatives(rng):

@@ -65,7 +65,9 @@ def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
     if not _compiles():
         return []
     compiler = [] if _installed_nvcc() else PYPI_COMPILER
-    return scikit_build.get_requires_for_build_wheel(config_settings) + KERNEL_REQUIREMENTS + compiler
+    return (
+        scikit_build.get_requires_for_build_wheel(config_settings) + KERNEL_REQUIREMENTS + compiler
+    )
 
 
 get_requires_for_build_editable = get_requires_for_build_wheel
@@ -73,7 +75,9 @@ get_requires_for_build_editable = get_requires_for_build_wheel
 
 def _building(hook: Callable[..., str]) -> Callable[..., str]:
     def build(
-        wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+        wheel_directory: str,
+        config_settings: Settings = None,
+        metadata_directory: str | None = None,
     ) -> str:
         settings = _settings(config_settings)
         try:

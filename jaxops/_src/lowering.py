@@ -130,7 +130,9 @@ def custom_call(
         operands = list(operands)
         for i, aval in enumerate(avals_in):
             if aval.shape[:batch_rank] != batch:
-                operands[i], avals_in[i] = _copy_for_every_shard(operands[i], aval, batch, partitions)
+                operands[i], avals_in[i] = _copy_for_every_shard(
+                    operands[i], aval, batch, partitions
+                )
         sharding = _sharding_attributes(avals_in, avals_out, batch)
 
     rule = jax.ffi.ffi_lowering(

@@ -196,7 +196,9 @@ def _align(operands: Sequence[Array], batch_rank: int, arrays: int) -> list[Arra
         shape = aval.shape if shared else (*batch, *aval.shape[batch_rank:])
         sharding = None
         if mesh is not None:
-            axes = [spec[axis] if shape[axis] == batch[axis] else None for axis in range(batch_rank)]
+            axes = [
+                spec[axis] if shape[axis] == batch[axis] else None for axis in range(batch_rank)
+            ]
             sharding = jax.NamedSharding(mesh, jax.P(*axes, *(None,) * (x.ndim - batch_rank)))
         if shape != aval.shape:
             x = lax.broadcast_in_dim(x, shape, range(x.ndim), out_sharding=sharding)

@@ -58,12 +58,23 @@ def _conventional(convention):
     amount = _between(-0.3, 0.3) if convention == "tf" else factor
     amounts = (amount, factor, factor, _between(-0.5, 0.5))
     ops = {
-        "brightness": op(jaxops.adjust_brightness, oracle.brightness, amount, has_channel_axis=False),
+        "brightness": op(
+            jaxops.adjust_brightness, oracle.brightness, amount, has_channel_axis=False
+        ),
         "contrast": op(jaxops.adjust_contrast, oracle.contrast, factor),
         "saturation": op(jaxops.adjust_saturation, oracle.saturation, factor),
-        "jitter": op(any_order(jaxops.color_jitter), any_order(oracle.jitter), *amounts, _orders, tolerance=1e-5),
+        "jitter": op(
+            any_order(jaxops.color_jitter),
+            any_order(oracle.jitter),
+            *amounts,
+            _orders,
+            tolerance=1e-5,
+        ),
         "jitter_fixed_order": op(
-            partial(jaxops.color_jitter, order=(3, 0, 1, 2)), partial(oracle.jitter, order=(3, 0, 1, 2)), *amounts, tolerance=1e-5
+            partial(jaxops.color_jitter, order=(3, 0, 1, 2)),
+            partial(oracle.jitter, order=(3, 0, 1, 2)),
+            *amounts,
+            tolerance=1e-5,
         ),
     }
     return {f"{name}_{convention}": op for name, op in ops.items()}
@@ -73,13 +84,27 @@ OPS = {
     "hue": ColorOp(jaxops.adjust_hue, oracle.hue, (_between(-2, 2),)),
     **_conventional("tf"),
     **_conventional("torchvision"),
-    "gamma": ColorOp(jaxops.adjust_gamma, oracle.gamma, (_between(0.4, 2.5), _between(0.5, 1.5)), has_channel_axis=False),
-    "solarize": ColorOp(jaxops.solarize, oracle.solarize, (_between(0, 1),), has_channel_axis=False),
+    "gamma": ColorOp(
+        jaxops.adjust_gamma,
+        oracle.gamma,
+        (_between(0.4, 2.5), _between(0.5, 1.5)),
+        has_channel_axis=False,
+    ),
+    "solarize": ColorOp(
+        jaxops.solarize, oracle.solarize, (_between(0, 1),), has_channel_axis=False
+    ),
     "grayscale": ColorOp(jaxops.rgb_to_grayscale, oracle.grayscale),
-    "grayscale_kept": ColorOp(partial(jaxops.rgb_to_grayscale, keep_channels=True), lambda x: oracle.grayscale(x).repeat(3, -1)),
+    "grayscale_kept": ColorOp(
+        partial(jaxops.rgb_to_grayscale, keep_channels=True),
+        lambda x: oracle.grayscale(x).repeat(3, -1),
+    ),
     "rgb_to_hsv": ColorOp(jaxops.rgb_to_hsv, oracle.rgb_to_hsv, takes_uint8=False),
     "hsv_to_rgb": ColorOp(jaxops.hsv_to_rgb, oracle.hsv_to_rgb, takes_uint8=False),
-    "normalize": ColorOp(jaxops.normalize, oracle.normalize, (_per_channel(0.49, 0.46, 0.41), _per_channel(0.23, 0.22, 0.25))),
+    "normalize": ColorOp(
+        jaxops.normalize,
+        oracle.normalize,
+        (_per_channel(0.49, 0.46, 0.41), _per_channel(0.23, 0.22, 0.25)),
+    ),
 }
 
 
@@ -122,7 +147,9 @@ CASES = [
 ]
 
 _BATCH = (2, 4, 5, 3)
-_jitter = partial(jaxops.color_jitter, brightness=1, contrast=1, saturation=1, hue=0, convention="torchvision")
+_jitter = partial(
+    jaxops.color_jitter, brightness=1, contrast=1, saturation=1, hue=0, convention="torchvision"
+)
 
 
 def _refusal(function, words, shape=_BATCH, dtype="uint8", error=ValueError, **arguments):
@@ -130,22 +157,59 @@ def _refusal(function, words, shape=_BATCH, dtype="uint8", error=ValueError, **a
 
 
 REFUSALS = [
-    _refusal(jaxops.adjust_hue, "adjust_hue: image uint8 got int32", dtype="int32", error=TypeError, delta=0),
-    _refusal(jaxops.adjust_hue, "adjust_hue: image 3 channels got 5 channel_axis=1", (2, 3, 4, 5), delta=0),
+    _refusal(
+        jaxops.adjust_hue,
+        "adjust_hue: image uint8 got int32",
+        dtype="int32",
+        error=TypeError,
+        delta=0,
+    ),
+    _refusal(
+        jaxops.adjust_hue,
+        "adjust_hue: image 3 channels got 5 channel_axis=1",
+        (2, 3, 4, 5),
+        delta=0,
+    ),
     _refusal(jaxops.adjust_hue, "adjust_hue: image 3 channels got 4", (2, 2, 4), delta=0),
     _refusal(jaxops.adjust_hue, "adjust_hue: channel_axis -4 to 3 got 4", delta=0, channel_axis=4),
     _refusal(jaxops.adjust_hue, "adjust_hue: channel_axis shape ()", (), delta=0),
-    _refusal(jaxops.adjust_hue, "adjust_hue: channel_axis int got 1.0", error=TypeError, delta=0, channel_axis=1.0),
+    _refusal(
+        jaxops.adjust_hue,
+        "adjust_hue: channel_axis int got 1.0",
+        error=TypeError,
+        delta=0,
+        channel_axis=1.0,
+    ),
     _refusal(jaxops.adjust_hue, "adjust_hue: delta () or (2,) got shape (5,)", delta=np.zeros(5)),
-    _refusal(jaxops.adjust_hue, "adjust_hue: delta () got shape (4,)", (4, 4, 3), delta=np.zeros(4)),
+    _refusal(
+        jaxops.adjust_hue, "adjust_hue: delta () got shape (4,)", (4, 4, 3), delta=np.zeros(4)
+    ),
     _refusal(jaxops.adjust_hue, "adjust_hue: delta number got None", error=TypeError, delta=None),
     _refusal(jaxops.adjust_hue, "adjust_hue: delta number got '0.1'", error=TypeError, delta="0.1"),
     _refusal(jaxops.adjust_hue, "adjust_hue: delta float got complex", error=TypeError, delta=1j),
     _refusal(jaxops.adjust_hue, "adjust_hue: delta must be an array", delta=[[1], [1, 2]]),
-    _refusal(jaxops.adjust_saturation, "adjust_saturation: convention 'tf' got 'pil'", factor=1, convention="pil"),
-    _refusal(jaxops.adjust_contrast, "adjust_contrast: image height got shape (4, 3)", (4, 3), factor=1),
-    _refusal(jaxops.adjust_contrast, "adjust_contrast: 3 channels got 4", (2, 2, 4), factor=1, convention="torchvision"),
-    _refusal(jaxops.adjust_brightness, "adjust_brightness: amount got -30 255", amount=-30, convention="tf"),
+    _refusal(
+        jaxops.adjust_saturation,
+        "adjust_saturation: convention 'tf' got 'pil'",
+        factor=1,
+        convention="pil",
+    ),
+    _refusal(
+        jaxops.adjust_contrast, "adjust_contrast: image height got shape (4, 3)", (4, 3), factor=1
+    ),
+    _refusal(
+        jaxops.adjust_contrast,
+        "adjust_contrast: 3 channels got 4",
+        (2, 2, 4),
+        factor=1,
+        convention="torchvision",
+    ),
+    _refusal(
+        jaxops.adjust_brightness,
+        "adjust_brightness: amount got -30 255",
+        amount=-30,
+        convention="tf",
+    ),
     _refusal(jaxops.adjust_brightness, "adjust_brightness convention", error=TypeError, amount=1),
     _refusal(jaxops.adjust_gamma, "adjust_gamma: gamma negative got -1", gamma=-1),
     _refusal(jaxops.solarize, "solarize: threshold 0..1 got 128 255", threshold=128),
@@ -156,11 +220,21 @@ REFUSALS = [
     _refusal(jaxops.normalize, "normalize: std 0..1 255", mean=0, std=58.0),
     _refusal(jaxops.normalize, "normalize: std zero", mean=0, std=[1, 0, 1]),
     _refusal(jaxops.normalize, "normalize: mean (3,) got shape (2,)", mean=[0, 0], std=1),
-    _refusal(partial(jaxops.normalize, dtype="uint8"), "normalize: dtype float32 got uint8", error=TypeError, mean=0, std=1) ,
+    _refusal(
+        partial(jaxops.normalize, dtype="uint8"),
+        "normalize: dtype float32 got uint8",
+        error=TypeError,
+        mean=0,
+        std=1,
+    ),
     _refusal(_jitter, "color_jitter: 1 or 3 channels got 2", (4, 4, 2)),
     _refusal(_jitter, "color_jitter: brightness 255", brightness=40, convention="tf"),
     _refusal(_jitter, "color_jitter: order permutation got [0 1 1 3]", order=(0, 1, 1, 3)),
-    _refusal(_jitter, "color_jitter: order permutation got [4 1 2 3]", order=[[0, 1, 2, 3], [4, 1, 2, 3]]),
+    _refusal(
+        _jitter, "color_jitter: order permutation got [4 1 2 3]", order=[[0, 1, 2, 3], [4, 1, 2, 3]]
+    ),
     _refusal(_jitter, "color_jitter: order (4,) or (2, 4) got shape (3,)", order=(0, 1, 2)),
-    _refusal(_jitter, "color_jitter: order integer got float", error=TypeError, order=np.arange(4.0)),
+    _refusal(
+        _jitter, "color_jitter: order integer got float", error=TypeError, order=np.arange(4.0)
+    ),
 ]

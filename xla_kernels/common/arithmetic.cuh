@@ -17,8 +17,12 @@ __device__ inline float minimum(float a, float b) {
   return result;
 }
 
-__device__ inline double maximum(double a, double b) { return isnan(a) || isnan(b) ? a + b : fmax(a, b); }
-__device__ inline double minimum(double a, double b) { return isnan(a) || isnan(b) ? a + b : fmin(a, b); }
+__device__ inline double maximum(double a, double b) {
+  return isnan(a) || isnan(b) ? a + b : fmax(a, b);
+}
+__device__ inline double minimum(double a, double b) {
+  return isnan(a) || isnan(b) ? a + b : fmin(a, b);
+}
 
 template <class T>
 __device__ T clamp(T x, T low, T high) {

@@ -37,8 +37,12 @@ template <class... Parameters, class... Arguments>
 __device__ inline int lane() { return threadIdx.x % kWarpSize; }
 
 // The shuffle tells the compiler that the warp agrees, so it can use its uniform registers.
-__device__ inline int warp_in_block() { return __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0); }
+__device__ inline int warp_in_block() {
+  return __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
+}
 
-__device__ inline int64_t thread_in_grid() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ inline int64_t thread_in_grid() {
+  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
 
 }  // namespace jaxops

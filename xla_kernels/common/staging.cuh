@@ -51,7 +51,8 @@ __device__ __forceinline__ void begin_stage_in(char* aligned_shared, const char*
     target = aligned_shared;
   }
   split_run(
-      source, bytes, [&](int at) { __pipeline_memcpy_async(target + at, source + at, kVectorBytes); },
+      source, bytes,
+      [&](int at) { __pipeline_memcpy_async(target + at, source + at, kVectorBytes); },
       [&](int at) { target[at] = source[at]; });
 }
 

@@ -45,7 +45,8 @@ struct Call {
     layout = {extent(image, 0, batch_rank), extent(image, batch_rank, last),
               extent(image, last, last + 1), extent(image, last - axes_after_channels, last)};
     require(is_image(dtype_of(image)) && is_image(dtype_of(out)), "uint8 or float images");
-    require(size_of(out) == size_of(image) || (layout.channels == 3 && 3 * size_of(out) == size_of(image)),
+    require(size_of(out) == size_of(image) ||
+                (layout.channels == 3 && 3 * size_of(out) == size_of(image)),
             "a result with the image's pixels");
     const bool wide = dtype_of(image) == DType::kFloat64 || dtype_of(out) == DType::kFloat64;
     compute = wide ? DType::kFloat64 : DType::kFloat32;
@@ -90,7 +91,8 @@ color::StepList read_steps(const Call& call, std::string_view names, ffi::Remain
     }
   }
   require(means <= 1, "at most one step that needs a mean");
-  if (next < operands.size()) list.order = call.parameter(next_operand(), DType::kInt32, list.count);
+  if (next < operands.size())
+    list.order = call.parameter(next_operand(), DType::kInt32, list.count);
   return list;
 }
 
@@ -108,7 +110,8 @@ Call derivative_call(const ffi::AnyBuffer& image, const ffi::AnyBuffer& vector,
   const Call call(image, out, batch_rank, axes_after_channels);
   require(call.layout.channels == 3, "three channels");
   for (const auto& other : {vector, out}) {
-    require(dtype_of(other) == dtype_of(image) && size_of(other) == size_of(image), "arrays like the image");
+    require(dtype_of(other) == dtype_of(image) && size_of(other) == size_of(image),
+            "arrays like the image");
   }
   return call;
 }
@@ -125,8 +128,10 @@ cudaError_t hue_jvp(cudaStream_t stream, int64_t batch_rank, int64_t axes_after_
 cudaError_t hue_vjp(cudaStream_t stream, int64_t batch_rank, int64_t axes_after_channels,
                     ffi::AnyBuffer image, ffi::AnyBuffer cotangent, ffi::AnyBuffer delta,
                     ffi::Result<ffi::AnyBuffer> image_gradient,
-                    ffi::Result<ffi::AnyBuffer> delta_gradient, ffi::Result<ffi::AnyBuffer> workspace) {
-  const Call call = derivative_call(image, cotangent, *image_gradient, batch_rank, axes_after_channels);
+                    ffi::Result<ffi::AnyBuffer> delta_gradient,
+                    ffi::Result<ffi::AnyBuffer> workspace) {
+  const Call call =
+      derivative_call(image, cotangent, *image_gradient, batch_rank, axes_after_channels);
   require(size_of(*delta_gradient) == call.layout.images, "a gradient for each image's delta");
   return color::hue_vjp(stream, call.layout, array_of(image), array_of(cotangent),
                         call.parameter(delta, call.compute, 1), array_of(*image_gradient),
@@ -135,9 +140,25 @@ cudaError_t hue_vjp(cudaStream_t stream, int64_t batch_rank, int64_t axes_after_
 
 auto bind_images() { return bind().Attr<int64_t>("axes_after_channels"); }
 
-JAXOPS_HANDLER(color_steps, bind_images().Attr<std::string_view>("steps").Arg<ffi::AnyBuffer>().RemainingArgs().Ret<ffi::AnyBuffer>().RemainingRets());
-JAXOPS_HANDLER(hue_jvp, bind_images().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>());
-JAXOPS_HANDLER(hue_vjp, bind_images().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>());
+JAXOPS_HANDLER(color_steps, bind_images()
+                                .Attr<std::string_view>("steps")
+                                .Arg<ffi::AnyBuffer>()
+                                .RemainingArgs()
+                                .Ret<ffi::AnyBuffer>()
+                                .RemainingRets());
+JAXOPS_HANDLER(hue_jvp, bind_images()
+                            .Arg<ffi::AnyBuffer>()
+                            .Arg<ffi::AnyBuffer>()
+                            .Arg<ffi::AnyBuffer>()
+                            .Arg<ffi::AnyBuffer>()
+                            .Ret<ffi::AnyBuffer>());
+JAXOPS_HANDLER(hue_vjp, bind_images()
+                            .Arg<ffi::AnyBuffer>()
+                            .Arg<ffi::AnyBuffer>()
+                            .Arg<ffi::AnyBuffer>()
+                            .Ret<ffi::AnyBuffer>()
+                            .Ret<ffi::AnyBuffer>()
+                            .Ret<ffi::AnyBuffer>());
 
 }  // namespace
 }  // namespace jaxops

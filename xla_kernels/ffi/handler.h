@@ -59,27 +59,42 @@ inline auto bind() {
 
 // Registers `function` as the target "jaxops_<function>". It must be safe to capture in a CUDA
 // graph: no allocation, no synchronisation, no copy to the host.
-#define JAXOPS_HANDLER(function, binding)                                        \
-  XLA_FFI_DEFINE_HANDLER(function##_handler, Reported<function>{"jaxops_" #function}, \
-                         binding, {ffi::Traits::kCmdBufferCompatible});          \
-  const bool function##_is_listed = handlers().emplace("jaxops_" #function, function##_handler).second
+#define JAXOPS_HANDLER(function, binding)                                                      \
+  XLA_FFI_DEFINE_HANDLER(function##_handler, Reported<function>{"jaxops_" #function}, binding, \
+                         {ffi::Traits::kCmdBufferCompatible});                                 \
+  const bool function##_is_listed =                                                            \
+      handlers().emplace("jaxops_" #function, function##_handler).second
 
 inline DType dtype_of(const ffi::AnyBuffer& buffer) {
   switch (buffer.element_type()) {
-    case ffi::PRED: return DType::kBool;
-    case ffi::S8: return DType::kInt8;
-    case ffi::S16: return DType::kInt16;
-    case ffi::S32: return DType::kInt32;
-    case ffi::S64: return DType::kInt64;
-    case ffi::U8: return DType::kUint8;
-    case ffi::U16: return DType::kUint16;
-    case ffi::U32: return DType::kUint32;
-    case ffi::U64: return DType::kUint64;
-    case ffi::F16: return DType::kFloat16;
-    case ffi::BF16: return DType::kBfloat16;
-    case ffi::F32: return DType::kFloat32;
-    case ffi::F64: return DType::kFloat64;
-    default: throw std::invalid_argument("a bool, integer or float buffer");
+    case ffi::PRED:
+      return DType::kBool;
+    case ffi::S8:
+      return DType::kInt8;
+    case ffi::S16:
+      return DType::kInt16;
+    case ffi::S32:
+      return DType::kInt32;
+    case ffi::S64:
+      return DType::kInt64;
+    case ffi::U8:
+      return DType::kUint8;
+    case ffi::U16:
+      return DType::kUint16;
+    case ffi::U32:
+      return DType::kUint32;
+    case ffi::U64:
+      return DType::kUint64;
+    case ffi::F16:
+      return DType::kFloat16;
+    case ffi::BF16:
+      return DType::kBfloat16;
+    case ffi::F32:
+      return DType::kFloat32;
+    case ffi::F64:
+      return DType::kFloat64;
+    default:
+      throw std::invalid_argument("a bool, integer or float buffer");
   }
 }
 
@@ -101,7 +116,8 @@ inline DeviceArray array_of(const ffi::AnyBuffer& buffer) {
 
 // Elements from one example's parameter to the next's. A parameter with fewer examples than the
 // batch holds copies of one value: see `_copy_for_every_shard` in lowering.py.
-inline int64_t example_stride(const ffi::AnyBuffer& parameter, int64_t batch_rank, int64_t examples) {
+inline int64_t example_stride(const ffi::AnyBuffer& parameter, int64_t batch_rank,
+                              int64_t examples) {
   require(examples == 0 || extent(parameter, 0, batch_rank) > 0, "a parameter that is not empty");
   if (examples == 1 || extent(parameter, 0, batch_rank) != examples) return 0;
   return extent(parameter, batch_rank, rank_of(parameter));

@@ -59,7 +59,9 @@ def _run_in_traced_order(channels: Channels, steps: Sequence[_BoundStep], order:
         *cheaper, dearest = indices
         channels = run(channels, cheaper, wanted & (turn_of < turn_of[dearest]))
         stepped = steps[dearest](channels)
-        channels = [jnp.where(wanted[dearest], *pair) for pair in zip(stepped, channels, strict=True)]
+        channels = [
+            jnp.where(wanted[dearest], *pair) for pair in zip(stepped, channels, strict=True)
+        ]
         return run(channels, cheaper, wanted & (turn_of > turn_of[dearest]))
 
     by_cost = sorted(range(len(steps)), key=lambda i: KINDS[steps[i].step.kind].cost)

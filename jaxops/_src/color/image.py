@@ -151,13 +151,17 @@ def _color_steps(
 ) -> Array:
     batch_rank = max(image.ndim - 3, 0)
     # To an op that doesn't know the channels, every value is a pixel of one channel.
-    channels_last = image[..., None] if channel_axis is None else jnp.moveaxis(image, channel_axis, -1)
+    channels_last = (
+        image[..., None] if channel_axis is None else jnp.moveaxis(image, channel_axis, -1)
+    )
 
     def with_batch_axes(x: Array, core_rank: int) -> Array:
         return jnp.expand_dims(x, range(x.ndim - core_rank, batch_rank))
 
     compute = compute_dtype(image.dtype, dtype)
-    operands = [with_batch_axes(x.astype(compute), x.ndim if per_channel else 0) for x in parameters]
+    operands = [
+        with_batch_axes(x.astype(compute), x.ndim if per_channel else 0) for x in parameters
+    ]
     if order is not None:
         operands.append(with_batch_axes(order.astype(jnp.int32), 1))
     (result,) = color_steps_p(

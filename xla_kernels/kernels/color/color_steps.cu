@@ -31,8 +31,9 @@ __device__ int ready_steps(const StepList& list, int64_t image, const T* means,
   ReadyStep<T> step = {StepKind::kSkip};
   if (lane() < list.count) {
     if (which >= 0 && which < list.count && !repeated) {
-      step = make_ready<T, kChannels>(list.steps[which], image, 0,
-                                      kPhase == Phase::kWrite ? means + image * kChannels : nullptr);
+      step =
+          make_ready<T, kChannels>(list.steps[which], image, 0,
+                                   kPhase == Phase::kWrite ? means + image * kChannels : nullptr);
     }
     ready[lane()] = step;
   }
@@ -82,7 +83,8 @@ __global__ void __launch_bounds__(kThreadsPerBlock, kBlocksPerMultiprocessor<T>)
     for (int c = 0; c < kChannels; ++c) {
       const T total = warp_sum(sum[c]);
       const int64_t row = tile.image * kChannels + c;
-      if (lane() == 0) sums.partials[row * tiling.tiles_per_image.value() + tile.index_in_image] = total;
+      if (lane() == 0)
+        sums.partials[row * tiling.tiles_per_image.value() + tile.index_in_image] = total;
     }
   }
 }
@@ -123,7 +125,8 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
       make_ready<T, 1>(step, image, channel, kPhase == Phase::kWrite ? sums.means + row : nullptr);
 
   T sum = 0;
-  for (int64_t first = strip * width * Strips::kLength + column; first < end; first += kAtOnce * width) {
+  for (int64_t first = strip * width * Strips::kLength + column; first < end;
+       first += kAtOnce * width) {
     T values[kAtOnce][1] = {};
     const auto each_value = [&](const Images& images, auto function) {
       dispatch(StoredTypes<T>(), images.dtype, [&](auto type) {
@@ -148,7 +151,8 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
       sum += part;
     }
   }
-  if (kPhase == Phase::kSum) sums.partials[(row * walk.strips.value() + strip) * width + column] = sum;
+  if (kPhase == Phase::kSum)
+    sums.partials[(row * walk.strips.value() + strip) * width + column] = sum;
 }
 
 bool has_mean(const StepList& list) {
@@ -205,8 +209,9 @@ cudaError_t run_steps(cudaStream_t stream, Layout layout, const StepList& list, 
     layout = {1, layout.images * layout.pixels, layout.channels, layout.inner};
   }
   const bool wide = in.dtype == DType::kFloat64 || out.dtype == DType::kFloat64;
-  return (wide ? run_steps_in<double> : run_steps_in<float>)(
-      stream, layout, list, Images(in, layout), Images(out, layout), workspace);
+  return (wide ? run_steps_in<double> : run_steps_in<float>)(stream, layout, list,
+                                                             Images(in, layout),
+                                                             Images(out, layout), workspace);
 }
 
 }  // namespace jaxops::color

@@ -27,7 +27,9 @@ struct Ranked {
 // One of the hue circle's six sectors: an order of the channels.
 struct Sector {
   __device__ explicit Sector(int index)
-      : high((0x022110 >> (4 * index)) & 3), low((0x110022 >> (4 * index)) & 3), rising(index % 2 == 0) {}
+      : high((0x022110 >> (4 * index)) & 3),
+        low((0x110022 >> (4 * index)) & 3),
+        rising(index % 2 == 0) {}
 
   template <class T>
   __device__ Ranked<T> rank(const T (&rgb)[3]) const {
@@ -38,7 +40,8 @@ struct Sector {
   template <class T>
   __device__ void place(Ranked<T> values, T (&rgb)[3]) const {
 #pragma unroll
-    for (int c = 0; c < 3; ++c) rgb[c] = c == high ? values.high : c == low ? values.low : values.middle;
+    for (int c = 0; c < 3; ++c)
+      rgb[c] = c == high ? values.high : c == low ? values.low : values.middle;
   }
 
   int high, low;
@@ -55,7 +58,8 @@ struct LinearPiece {
     from = Sector(index);
     const Ranked<T> x = from.rank(rgb);
     const T chroma = x.high - x.low;
-    const bool crosses = turn.fraction * chroma > (from.rising ? x.high - x.middle : x.middle - x.low);
+    const bool crosses =
+        turn.fraction * chroma > (from.rising ? x.high - x.middle : x.middle - x.low);
     const int target = index + turn.sectors + crosses;
     to = Sector(target >= 6 ? target - 6 : target);
 
@@ -78,7 +82,8 @@ enum class Mode { kForward, kReverse };
 // writes `partials`: each tile's share of delta's gradient.
 template <Mode kMode, class T>
 __global__ void __launch_bounds__(kThreadsPerBlock)
-    hue_derivative_kernel(const __grid_constant__ Tiling tiling, const __grid_constant__ Images image,
+    hue_derivative_kernel(const __grid_constant__ Tiling tiling,
+                          const __grid_constant__ Images image,
                           const __grid_constant__ Images vector, const __grid_constant__ Images out,
                           Parameter delta, Parameter delta_tangent, T* partials) {
   const int64_t index = warp_in_grid();
@@ -103,13 +108,16 @@ __global__ void __launch_bounds__(kThreadsPerBlock)
       const Ranked<T>& w = piece.weights;
       if constexpr (kMode == Mode::kForward) {
         Ranked<T> v = piece.from.rank(vectors[i]);
-        v.middle = w.high * v.high + w.middle * v.middle + w.low * v.low + piece.delta_weight * turn_tangent;
+        v.middle = w.high * v.high + w.middle * v.middle + w.low * v.low +
+                   piece.delta_weight * turn_tangent;
         piece.to.place(v, vectors[i]);
       } else {
         const Ranked<T> v = piece.to.rank(vectors[i]);
-        if (first + lane() + i * kWarpSize < tile.pixels) delta_gradient += piece.delta_weight * v.middle;
+        if (first + lane() + i * kWarpSize < tile.pixels)
+          delta_gradient += piece.delta_weight * v.middle;
         piece.from.place(
-            Ranked<T>{v.high + w.high * v.middle, w.middle * v.middle, v.low + w.low * v.middle}, vectors[i]);
+            Ranked<T>{v.high + w.high * v.middle, w.middle * v.middle, v.low + w.low * v.middle},
+            vectors[i]);
       }
     }
     target.write(first, vectors);
@@ -125,9 +133,9 @@ __global__ void __launch_bounds__(kThreadsPerBlock)
 using ComputeTypes = TypeList<double, float>;
 
 template <Mode kMode, class T>
-cudaError_t launch_derivative(cudaStream_t stream, Layout layout, const Tiling& tiling, DeviceArray image,
-                              DeviceArray vector, DeviceArray out, Parameter delta,
-                              Parameter delta_tangent, T* partials) {
+cudaError_t launch_derivative(cudaStream_t stream, Layout layout, const Tiling& tiling,
+                              DeviceArray image, DeviceArray vector, DeviceArray out,
+                              Parameter delta, Parameter delta_tangent, T* partials) {
   const auto kernel = hue_derivative_kernel<kMode, T>;
   const Grid grid = tiling.grid(2);
   // Two float64 tiles for each warp are just over the default allowance.
@@ -146,7 +154,8 @@ cudaError_t hue_jvp(cudaStream_t stream, Layout layout, DeviceArray image, Devic
   if (image.size == 0) return cudaSuccess;
   return dispatch(ComputeTypes(), image.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
-    return launch_derivative<Mode::kForward, T>(stream, layout, Tiling(layout, size_of(image.dtype)), image,
+    return launch_derivative<Mode::kForward, T>(stream, layout,
+                                                Tiling(layout, size_of(image.dtype)), image,
                                                 tangent, out, delta, delta_tangent, nullptr);
   });
 }
@@ -165,7 +174,8 @@ cudaError_t hue_vjp(cudaStream_t stream, Layout layout, DeviceArray image, Devic
       JAXOPS_RETURN_IF_FAILED((launch_derivative<Mode::kReverse, T>(
           stream, layout, tiling, image, cotangent, image_gradient, delta, {}, partials)));
     }
-    return sum_rows(stream, partials, layout.images, pieces, T{1}, static_cast<T*>(delta_gradient.data));
+    return sum_rows(stream, partials, layout.images, pieces, T{1},
+                    static_cast<T*>(delta_gradient.data));
   });
 }
 

@@ -8,9 +8,9 @@ namespace jaxops::color {
 
 // The stored types that a kernel computing in T can meet.
 template <class T>
-using StoredTypes = std::conditional_t<std::is_same_v<T, float>,
-                                       TypeList<uint8_t, float, __nv_bfloat16, __half>,
-                                       TypeList<double, uint8_t, float, __nv_bfloat16, __half>>;
+using StoredTypes =
+    std::conditional_t<std::is_same_v<T, float>, TypeList<uint8_t, float, __nv_bfloat16, __half>,
+                       TypeList<double, uint8_t, float, __nv_bfloat16, __half>>;
 
 // From here up to twice this, a float's low mantissa bits are an integer. Going through it
 // converts at the full arithmetic rate, where the conversion instructions run at an eighth.

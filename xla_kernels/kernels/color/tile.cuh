@@ -110,13 +110,15 @@ class StagedTile {
     return staged;
   }
 
-  static __device__ StagedTile output(const Tiling& tiling, const Tile& tile, const Images& images) {
+  static __device__ StagedTile output(const Tiling& tiling, const Tile& tile,
+                                      const Images& images) {
     return StagedTile(tiling, tile, images, 0, 0);
   }
 
   // Pixel i of a lane is `first + lane() + i * kWarpSize`. Past the tile's end it is arbitrary.
   __device__ __forceinline__ void read(int first, Pixels<T, kChannels>& pixels) const {
-    each_value<kChannels>(first, pixels, [](T& value, auto& stored) { value = to_unit<T>(stored); });
+    each_value<kChannels>(first, pixels,
+                          [](T& value, auto& stored) { value = to_unit<T>(stored); });
   }
 
   __device__ __forceinline__ void write(int first, Pixels<T, kChannels>& pixels) const {
@@ -162,7 +164,8 @@ class StagedTile {
     const int planes = planar() ? images_.channels : 1;
     const int bytes = pixels_ * (planar() ? 1 : images_.channels) * images_.element_bytes;
 #pragma unroll 1
-    for (int plane = 0; plane < planes; ++plane) function(plane_room(plane), plane_start(plane), bytes);
+    for (int plane = 0; plane < planes; ++plane)
+      function(plane_room(plane), plane_start(plane), bytes);
   }
 
   template <int kStored, class Function>
