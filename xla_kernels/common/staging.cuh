@@ -8,52 +8,58 @@
 #include <cstdint>
 
 #include "common/launch.cuh"
+#include "common/vector.cuh"
 
 namespace jaxops {
-
-constexpr int kVectorBytes = 16;
 
 __device__ inline char* dynamic_shared() {
   extern __shared__ __align__(kVectorBytes) char memory[];
   return memory;
 }
 
-__host__ __device__ inline int misalignment(const void* pointer) {
-  return reinterpret_cast<uintptr_t>(pointer) % kVectorBytes;
+// Deals the vectors from offset `begin` to `end` to a warp's lanes.
+template <class OnVector>
+__device__ __forceinline__ void each_vector(int begin, int end, OnVector on_vector) {
+  constexpr int kStride = kWarpSize * kVectorBytes, kAtOnce = 4;
+#pragma unroll 1
+  for (int at = begin + lane() * kVectorBytes; at < end; at += kAtOnce * kStride) {
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (i == 0 || i * kStride < end - at) on_vector(at, i * kStride);
+    }
+  }
 }
 
-// Deals the bytes of a run to a warp's lanes, as offsets of whole vectors and of single bytes.
-template <class OnVector, class OnByte>
-__device__ __forceinline__ void split_run(const char* run, int bytes, OnVector on_vector,
-                                          OnByte on_byte) {
-  const int head = min(-misalignment(run) & (kVectorBytes - 1), bytes);
+// Copies a run whose two ends have the same misalignment.
+template <class CopyVector>
+__device__ __forceinline__ void copy_run(char* target, const char* source, int offset, int bytes,
+                                         CopyVector copy_vector) {
+  const int head = min(-offset & (kVectorBytes - 1), bytes);
   const int tail = head + ((bytes - head) & -kVectorBytes);
-#pragma unroll 1
-  for (int at = head + lane() * kVectorBytes; at < tail; at += kWarpSize * kVectorBytes) {
-    on_vector(at);
-  }
+  each_vector(head, tail,
+              [&](int at, int more) { copy_vector(target + at + more, source + at + more); });
   if (tail - head == bytes) return;
   const bool on_head = lane() < kVectorBytes;
   const int at = on_head ? lane() : tail + lane() - kVectorBytes;
-  if (at < (on_head ? head : bytes)) on_byte(at);
+  if (at < (on_head ? head : bytes)) target[at] = source[at];
 }
 
-// Starts copying `bytes` from `start` in `buffer` to `aligned_shared + misalignment(source)`.
-// Where the buffer goes on, the run is widened to whole vectors: single bytes would make the warp
-// wait here. So leave room for that on both sides.
-__device__ __forceinline__ void begin_stage_in(char* aligned_shared, const char* buffer,
-                                               int64_t buffer_bytes, int64_t start, int bytes) {
-  const char* source = buffer + start;
-  char* target = aligned_shared + misalignment(source);
-  if (start >= kVectorBytes && start + bytes + kVectorBytes <= buffer_bytes) {
-    bytes = (misalignment(source) + bytes + kVectorBytes - 1) & -kVectorBytes;
-    source -= misalignment(source);
-    target = aligned_shared;
+// Starts copying `bytes` from `source` to `aligned_shared + misalignment(source)`. If the run is
+// `inside` its buffer, a vector from both ends, it is widened to whole vectors: single bytes would
+// make the warp wait here. So leave room for that on both sides.
+__device__ __forceinline__ void begin_stage_in(char* aligned_shared, const char* source, int bytes,
+                                               bool inside) {
+  const auto copy = [](char* to, const char* from) {
+    __pipeline_memcpy_async(to, from, kVectorBytes);
+  };
+  const int offset = misalignment(source);
+  if (inside) {
+    each_vector(0, offset + bytes, [&](int at, int more) {
+      copy(aligned_shared + at + more, source - offset + at + more);
+    });
+  } else {
+    copy_run(aligned_shared + offset, source, offset, bytes, copy);
   }
-  split_run(
-      source, bytes,
-      [&](int at) { __pipeline_memcpy_async(target + at, source + at, kVectorBytes); },
-      [&](int at) { target[at] = source[at]; });
 }
 
 __device__ __forceinline__ void finish_stage_in() {
@@ -64,13 +70,10 @@ __device__ __forceinline__ void finish_stage_in() {
 
 // Copies `bytes` from `aligned_shared + misalignment(target)`. Call __syncwarp() first.
 __device__ __forceinline__ void stage_out(char* target, const char* aligned_shared, int bytes) {
-  const char* source = aligned_shared + misalignment(target);
-  split_run(
-      target, bytes,
-      [&](int at) {
-        *reinterpret_cast<uint4*>(target + at) = *reinterpret_cast<const uint4*>(source + at);
-      },
-      [&](int at) { target[at] = source[at]; });
+  const int offset = misalignment(target);
+  copy_run(target, aligned_shared + offset, offset, bytes, [](char* to, const char* from) {
+    *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
+  });
 }
 
 }  // namespace jaxops

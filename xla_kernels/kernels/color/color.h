@@ -36,11 +36,12 @@ constexpr bool needs_mean(StepKind kind) {
   return kind == StepKind::kContrastPerChannel || kind == StepKind::kContrastAboutGrey;
 }
 
-// Values in device memory. A stride of 0 gives all images, or all channels, the same one.
+// Values in device memory. A stride of 0 gives all images the same ones.
 // Float parameters are float64 if the input or the output is, and otherwise float32.
 struct Parameter {
   const void* data;
-  int64_t image_stride, channel_stride;
+  int64_t image_stride;
+  bool per_channel;
 };
 
 struct Step {

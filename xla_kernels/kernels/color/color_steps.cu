@@ -1,19 +1,13 @@
 // Runs a list of colour steps on every pixel. A step that needs the image's mean costs one more
 // read of the input: the steps before it run twice, rather than store what they give.
 #include "common/sum.cuh"
+#include "kernels/color/staged_tile.cuh"
 #include "kernels/color/steps.cuh"
-#include "kernels/color/tile.cuh"
 
 namespace jaxops::color {
 namespace {
 
 enum class Phase { kSum, kWrite };
-
-#ifndef WARPS_PER_SM
-#define WARPS_PER_SM 36
-#endif
-template <class T>
-constexpr int kBlocksPerMultiprocessor = (sizeof(T) == 4 ? WARPS_PER_SM : 16) / kWarpsPerBlock;
 
 template <class T>
 struct Sums {
@@ -41,38 +35,43 @@ __device__ int ready_steps(const StepList& list, int64_t image, const T* means,
   return __ffs(__ballot_sync(kWholeWarp, needs_mean(step.kind))) - 1;
 }
 
-template <Phase kPhase, class T, int kChannels>
-__global__ void __launch_bounds__(kThreadsPerBlock, kBlocksPerMultiprocessor<T>)
+template <Phase kPhase, class Format, int kChannels, class T = typename Format::Compute>
+__global__ void __launch_bounds__(kThreadsPerBlock, Format::kResidentWarps / kWarpsPerBlock)
     steps_kernel(const __grid_constant__ Tiling tiling, const __grid_constant__ StepList list,
                  const __grid_constant__ Images in, const __grid_constant__ Images out,
                  Sums<T> sums) {
+  using Staged = StagedTile<Format, kChannels>;
   __shared__ ReadyStep<T> block_steps[kWarpsPerBlock][kMaxSteps];
   const int64_t index = warp_in_grid();
   if (index >= tiling.tiles) return;
   // Summing goes backwards, so that writing starts on what is still in the L2 cache.
   const Tile tile = tiling.tile(kPhase == Phase::kSum ? tiling.tiles - 1 - index : index);
-  const auto source = StagedTile<T, kChannels>::input(tiling, tile, in);
-  const auto target = StagedTile<T, kChannels>::output(tiling, tile, out);
+  const auto source = Staged::input(tiling, tile, in);
+  const auto target = Staged::output(tiling, tile, out);
+  const bool packed = source.can_pack() && (kPhase == Phase::kSum || target.can_pack());
   ReadyStep<T>* steps = block_steps[warp_in_block()];
   const int turns = ready_steps<kPhase, T, kChannels>(list, tile.image, sums.means, steps);
   finish_stage_in();
 
   T sum[kChannels] = {};
 #pragma unroll 1
-  for (int first = 0; first < tile.pixels; first += kValuesPerPass / kChannels) {
-    Pixels<T, kChannels> pixels;
-    source.read(first, pixels);
+  for (int first = 0; first < tile.pixels; first += Staged::kPixelsPerPass) {
+    typename Staged::Pixels pixels;
+    source.read(first, pixels, packed);
 #pragma unroll 1
-    for (int turn = 0; turn < turns; ++turn) apply(ReadyStep<T>(steps[turn]), pixels);
+    for (int turn = 0; turn < turns; ++turn) apply<Format>(ReadyStep<T>(steps[turn]), pixels);
     if constexpr (kPhase == Phase::kWrite) {
-      target.write(first, pixels);
+      target.write(first, pixels, packed);
     } else {
+      const auto add = [&](bool all) {
 #pragma unroll
-      for (int i = 0; i < kValuesPerLane / kChannels; ++i) {
-        if (i * kWarpSize >= tile.pixels - first - lane()) continue;
+        for (int i = 0; i < Staged::kPixelsPerLane; ++i) {
+          if (!all && first + Staged::place(i, packed) >= tile.pixels) continue;
 #pragma unroll
-        for (int c = 0; c < kChannels; ++c) sum[c] += pixels[i][c];
-      }
+          for (int c = 0; c < kChannels; ++c) sum[c] += pixels[i][c];
+        }
+      };
+      first + Staged::kPixelsPerPass <= tile.pixels ? add(true) : add(false);
     }
   }
 
@@ -129,7 +128,7 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
        first += kAtOnce * width) {
     T values[kAtOnce][1] = {};
     const auto each_value = [&](const Images& images, auto function) {
-      dispatch(StoredTypes<T>(), images.dtype, [&](auto type) {
+      dispatch(typename AnyFormat<T>::Stored(), images.dtype, [&](auto type) {
         auto* stored = reinterpret_cast<typename decltype(type)::type*>(images.data);
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i) {
@@ -141,10 +140,8 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
     };
     each_value(in, [](T& value, auto& stored) { value = to_unit<T>(stored); });
     if constexpr (kPhase == Phase::kWrite) {
-      apply(ready, values);
-      each_value(out, [](T& value, auto& stored) {
-        stored = from_unit<std::remove_reference_t<decltype(stored)>>(value);
-      });
+      apply<AnyFormat<T>>(ready, values);
+      each_value(out, [](T& value, auto& stored) { from_unit<AnyFormat<T>>(value, stored); });
     } else {
       T part = 0;
       for (const auto& value : values) part += value[0];
@@ -168,7 +165,16 @@ bool treats_all_images_alike(const StepList& list) {
          std::all_of(list.steps, list.steps + list.count, shared);
 }
 
-template <class T>
+bool suits_byte_format(const StepList& list, DeviceArray in, DeviceArray out) {
+  const auto clips = [&](const Step& step) {
+    const bool converts = step.kind == StepKind::kRgbToHsv || step.kind == StepKind::kHsvToRgb;
+    return !converts && (step.clip || list.count == 1);
+  };
+  return in.dtype == DType::kUint8 && out.dtype == DType::kUint8 &&
+         std::all_of(list.steps, list.steps + list.count, clips);
+}
+
+template <class Format, class T = typename Format::Compute>
 cudaError_t run_steps_in(cudaStream_t stream, Layout layout, const StepList& list, Images in,
                          Images out, DeviceArray workspace) {
   const int64_t rows = layout.images * layout.channels;
@@ -194,8 +200,8 @@ cudaError_t run_steps_in(cudaStream_t stream, Layout layout, const StepList& lis
   }
   const Tiling tiling(layout, std::max(in.element_bytes, out.element_bytes));
   const bool rgb = layout.channels == 3;
-  return run(rgb ? steps_kernel<Phase::kSum, T, 3> : steps_kernel<Phase::kSum, T, 1>,
-             rgb ? steps_kernel<Phase::kWrite, T, 3> : steps_kernel<Phase::kWrite, T, 1>,
+  return run(rgb ? steps_kernel<Phase::kSum, Format, 3> : steps_kernel<Phase::kSum, Format, 1>,
+             rgb ? steps_kernel<Phase::kWrite, Format, 3> : steps_kernel<Phase::kWrite, Format, 1>,
              tiling.grid(1), tiling.tiles_per_image.value(), tiling, list);
 }
 
@@ -209,9 +215,10 @@ cudaError_t run_steps(cudaStream_t stream, Layout layout, const StepList& list, 
     layout = {1, layout.images * layout.pixels, layout.channels, layout.inner};
   }
   const bool wide = in.dtype == DType::kFloat64 || out.dtype == DType::kFloat64;
-  return (wide ? run_steps_in<double> : run_steps_in<float>)(stream, layout, list,
-                                                             Images(in, layout),
-                                                             Images(out, layout), workspace);
+  const auto run = wide                               ? run_steps_in<AnyFormat<double>>
+                   : suits_byte_format(list, in, out) ? run_steps_in<ByteFormat>
+                                                      : run_steps_in<AnyFormat<float>>;
+  return run(stream, layout, list, Images(in, layout), Images(out, layout), workspace);
 }
 
 }  // namespace jaxops::color

@@ -2,7 +2,7 @@
 // explains the method. Both must choose the same linear piece at a kink.
 #include "common/arithmetic.cuh"
 #include "common/sum.cuh"
-#include "kernels/color/tile.cuh"
+#include "kernels/color/staged_tile.cuh"
 
 namespace jaxops::color {
 namespace {
@@ -86,24 +86,25 @@ __global__ void __launch_bounds__(kThreadsPerBlock)
                           const __grid_constant__ Images image,
                           const __grid_constant__ Images vector, const __grid_constant__ Images out,
                           Parameter delta, Parameter delta_tangent, T* partials) {
+  using Staged = StagedTile<AnyFormat<T>, 3>;
   const int64_t index = warp_in_grid();
   if (index >= tiling.tiles) return;
   const Tile tile = tiling.tile(index);
-  const auto staged_image = StagedTile<T, 3>::input(tiling, tile, image, 0);
-  const auto staged_vector = StagedTile<T, 3>::input(tiling, tile, vector, 1);
-  const auto target = StagedTile<T, 3>::output(tiling, tile, out);
+  const auto staged_image = Staged::input(tiling, tile, image, 0);
+  const auto staged_vector = Staged::input(tiling, tile, vector, 1);
+  const auto target = Staged::output(tiling, tile, out);
   const Turn<T> turn(read_parameter<T>(delta, tile.image));
   const T turn_tangent = kMode == Mode::kForward ? read_parameter<T>(delta_tangent, tile.image) : 0;
   finish_stage_in();
 
   T delta_gradient = 0;
 #pragma unroll 1
-  for (int first = 0; first < tile.pixels; first += kValuesPerPass / 3) {
-    Pixels<T, 3> pixels, vectors;
+  for (int first = 0; first < tile.pixels; first += Staged::kPixelsPerPass) {
+    typename Staged::Pixels pixels, vectors;
     staged_image.read(first, pixels);
     staged_vector.read(first, vectors);
 #pragma unroll
-    for (int i = 0; i < kValuesPerLane / 3; ++i) {
+    for (int i = 0; i < Staged::kPixelsPerLane; ++i) {
       const LinearPiece<T> piece(pixels[i], turn);
       const Ranked<T>& w = piece.weights;
       if constexpr (kMode == Mode::kForward) {
@@ -113,7 +114,7 @@ __global__ void __launch_bounds__(kThreadsPerBlock)
         piece.to.place(v, vectors[i]);
       } else {
         const Ranked<T> v = piece.to.rank(vectors[i]);
-        if (first + lane() + i * kWarpSize < tile.pixels)
+        if (first + Staged::place(i, false) < tile.pixels)
           delta_gradient += piece.delta_weight * v.middle;
         piece.from.place(
             Ranked<T>{v.high + w.high * v.middle, w.middle * v.middle, v.low + w.low * v.middle},
@@ -136,15 +137,9 @@ template <Mode kMode, class T>
 cudaError_t launch_derivative(cudaStream_t stream, Layout layout, const Tiling& tiling,
                               DeviceArray image, DeviceArray vector, DeviceArray out,
                               Parameter delta, Parameter delta_tangent, T* partials) {
-  const auto kernel = hue_derivative_kernel<kMode, T>;
-  const Grid grid = tiling.grid(2);
-  // Two float64 tiles for each warp are just over the default allowance.
-  if (grid.shared_bytes > 48 * 1024) {
-    JAXOPS_RETURN_IF_FAILED(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 99 * 1024));
-  }
-  return launch(kernel, grid, stream, tiling, Images(image, layout), Images(vector, layout),
-                Images(out, layout), delta, delta_tangent, partials);
+  return launch(hue_derivative_kernel<kMode, T>, tiling.grid(2), stream, tiling,
+                Images(image, layout), Images(vector, layout), Images(out, layout), delta,
+                delta_tangent, partials);
 }
 
 }  // namespace

@@ -6,21 +6,47 @@
 
 namespace jaxops::color {
 
-// The stored types that a kernel computing in T can meet.
+// What a kernel is compiled for: the type it computes in, the stored types that it can meet, how
+// many values a lane holds at once, and how many warps their registers leave room for.
 template <class T>
-using StoredTypes =
-    std::conditional_t<std::is_same_v<T, float>, TypeList<uint8_t, float, __nv_bfloat16, __half>,
-                       TypeList<double, uint8_t, float, __nv_bfloat16, __half>>;
+struct AnyFormat {
+  using Compute = T;
+  using Stored =
+      std::conditional_t<std::is_same_v<T, float>, TypeList<__nv_bfloat16, float, uint8_t, __half>,
+                         TypeList<double, uint8_t, float, __nv_bfloat16, __half>>;
+  static constexpr int kValuesPerLane = 24;
+  static constexpr int kResidentWarps = sizeof(T) == 4 ? 32 : 16;
+  static constexpr bool kSaturates = false;
+};
+
+// From uint8 to uint8, instructions are the limit and not memory. Here every step clips, which
+// costs none, so values are in 0..1 when they are stored.
+struct ByteFormat {
+  using Compute = float;
+  using Stored = TypeList<uint8_t>;
+  static constexpr int kValuesPerLane = 48;
+  static constexpr int kResidentWarps = 28;
+  static constexpr bool kSaturates = true;
+};
 
 // From here up to twice this, a float's low mantissa bits are an integer. Going through it
 // converts at the full arithmetic rate, where the conversion instructions run at an eighth.
 constexpr float kIntegerBias = 0x1p23f;
 
+__device__ inline float byte_to_unit(uint32_t word, int byte) {
+  const uint32_t biased = __byte_perm(word, __float_as_uint(kIntegerBias), 0x7440 + byte);
+  return fmaf(__uint_as_float(biased), 1.f / 255, -kIntegerBias * (1.f / 255));
+}
+
+// The level is the lowest byte.
+__device__ inline uint32_t unit_to_byte(float clipped) {
+  return __float_as_uint(fmaf(clipped, 255.f, kIntegerBias));
+}
+
 template <class T, class Stored>
 __device__ T to_unit(Stored value) {
   if constexpr (std::is_same_v<Stored, uint8_t> && std::is_same_v<T, float>) {
-    const float biased = __uint_as_float(__float_as_uint(kIntegerBias) | value);
-    return fmaf(biased, 1.f / 255, -kIntegerBias * (1.f / 255));
+    return byte_to_unit(value, 0);
   } else if constexpr (std::is_same_v<Stored, uint8_t>) {
     return value * (T{1} / 255);
   } else if constexpr (sizeof(Stored) == 2) {
@@ -30,19 +56,50 @@ __device__ T to_unit(Stored value) {
   }
 }
 
-template <class Stored, class T>
-__device__ Stored from_unit(T value) {
+template <class Format, class Stored>
+__device__ void from_unit(typename Format::Compute value, Stored& stored) {
   if constexpr (std::is_same_v<Stored, uint8_t>) {
-    return __float_as_uint(fmaf(__saturatef(value), 255.f, kIntegerBias));
+    stored = unit_to_byte(Format::kSaturates ? value : __saturatef(value));
   } else {
-    return static_cast<Stored>(value);
+    stored = static_cast<Stored>(value);
+  }
+}
+
+// The same for the values in one 32-bit word, which `value(i)` names. Bytes must be clipped.
+template <class Stored, class Value>
+__device__ void unpack(uint32_t word, Value value) {
+  if constexpr (std::is_same_v<Stored, uint8_t>) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) value(i) = byte_to_unit(word, i);
+  } else if constexpr (std::is_same_v<Stored, __half>) {
+    value(0) = __low2float(reinterpret_cast<__half2&>(word));
+    value(1) = __high2float(reinterpret_cast<__half2&>(word));
+  } else {
+    value(0) = __uint_as_float(word << 16);
+    value(1) = __uint_as_float(word & 0xffff0000);
+  }
+}
+
+template <class Stored, class Value>
+__device__ uint32_t pack(Value value) {
+  if constexpr (std::is_same_v<Stored, uint8_t>) {
+    const auto pair = [&](int i) {
+      return __byte_perm(unit_to_byte(value(i)), unit_to_byte(value(i + 1)), 0x40);
+    };
+    return __byte_perm(pair(0), pair(2), 0x5410);
+  } else if constexpr (std::is_same_v<Stored, __half>) {
+    __half2 pair = __floats2half2_rn(value(0), value(1));
+    return reinterpret_cast<uint32_t&>(pair);
+  } else {
+    __nv_bfloat162 pair = __floats2bfloat162_rn(value(0), value(1));
+    return reinterpret_cast<uint32_t&>(pair);
   }
 }
 
 template <class T>
 __device__ T read_parameter(const Parameter& parameter, int64_t image, int64_t channel = 0) {
   return static_cast<const T*>(
-      parameter.data)[image * parameter.image_stride + channel * parameter.channel_stride];
+      parameter.data)[image * parameter.image_stride + (parameter.per_channel ? channel : 0)];
 }
 
 }  // namespace jaxops::color

@@ -29,54 +29,63 @@ struct Extremes {
   T high, low, chroma;
 };
 
-// Hue in sixths of a turn, from -1 to 5, times the chroma.
-template <class T>
-__device__ T scaled_hue(const T (&rgb)[3], const Extremes<T>& range) {
-  T hue = (rgb[0] - rgb[1]) + 4 * range.chroma;
-  if (rgb[1] == range.high) hue = (rgb[2] - rgb[0]) + 2 * range.chroma;
-  if (rgb[0] == range.high) hue = rgb[1] - rgb[2];
-  return hue;
+__device__ inline float fast_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
 }
 
 // Each channel is a trapezoid wave of the hue. Kept in units of chroma, it needs no division.
-// `phases` are in sixths of a turn from each channel's peak, from -5 to 1, so that with the hue
-// they stay within the two periods that the nested abs covers.
-template <class T>
+// `phases` are in sixths of a turn from each channel's peak, from -3 to 3 like the hue, so that
+// the sum stays within the two periods that the nested abs covers.
+template <class Format, class T>
 __device__ void rotate_hue(T (&rgb)[3], const T (&phases)[3]) {
   const Extremes<T> range(rgb);
-  const T hue = scaled_hue(rgb, range);
   const T base = range.low - range.chroma;
+  // The distance from red is (high - r) + (g - low) + (b - low).
+  const T hue = copysign(rgb[1] - rgb[0] + rgb[2] - base, rgb[1] - rgb[2]);
 #pragma unroll
   for (int c = 0; c < 3; ++c) {
-    const T from_trough = fabs(fabs(hue + phases[c] * range.chroma) - 3 * range.chroma);
-    rgb[c] = clamp(base + from_trough, range.low, range.high);
+    if constexpr (Format::kSaturates) {
+      // Bytes don't need the extremes to the last bit, and saturating is cheaper than a clamp.
+      const T from_trough = fabs(fabs(hue * fast_reciprocal(range.chroma) + phases[c]) - 3);
+      rgb[c] = range.low + __saturatef(from_trough - 1) * range.chroma;
+    } else {
+      const T from_trough = fabs(fabs(hue + phases[c] * range.chroma) - 3 * range.chroma);
+      rgb[c] = clamp(base + from_trough, range.low, range.high);
+    }
   }
 }
 
 // One Newton step makes the fast quotient all but correctly rounded, so that x / x is 1.
 __device__ inline float ratio(float a, float b) {
-  float reciprocal;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
-  const float estimate = a * reciprocal;
+  const float reciprocal = fast_reciprocal(b), estimate = a * reciprocal;
   return b < FLT_MIN ? 0 : fmaf(fmaf(-estimate, b, a), reciprocal, estimate);
 }
 
 // a / b, or 0 unless b is positive.
 __device__ inline double ratio(double a, double b) { return b < DBL_MIN ? 0 : a / b; }
 
-template <class T>
+template <class Format, class T>
 __device__ void scale_saturation(T (&rgb)[3], T factor) {
   const Extremes<T> range(rgb);
-  if (factor * range.chroma > range.high) factor = ratio(maximum(range.high, T{0}), range.chroma);
-  const T lowest = minimum(range.high, T{0});
+  const T limit = Format::kSaturates ? range.high * fast_reciprocal(range.chroma)
+                                     : ratio(maximum(range.high, T{0}), range.chroma);
+  factor = factor * range.chroma > range.high ? limit : factor;
 #pragma unroll
-  for (T& x : rgb) x = maximum(x + (factor - 1) * (x - range.high), lowest);
+  for (T& x : rgb) {
+    x += (factor - 1) * (x - range.high);
+    if (!Format::kSaturates) x = maximum(x, minimum(range.high, T{0}));
+  }
 }
 
 template <class T>
 __device__ void rgb_to_hsv(T (&pixel)[3]) {
   const Extremes<T> range(pixel);
-  const T hue = ratio(scaled_hue(pixel, range), 6 * range.chroma);
+  T sixths = (pixel[0] - pixel[1]) + 4 * range.chroma;  // times the chroma
+  if (pixel[1] == range.high) sixths = (pixel[2] - pixel[0]) + 2 * range.chroma;
+  if (pixel[0] == range.high) sixths = pixel[1] - pixel[2];
+  const T hue = ratio(sixths, 6 * range.chroma);
   pixel[0] = hue < 0 ? hue + 1 : hue;
   pixel[1] = ratio(range.chroma, range.high);
   pixel[2] = range.high;
@@ -125,25 +134,34 @@ __device__ ReadyStep<T> make_ready(const Step& step, int64_t image, int64_t firs
   } else if (step.kind == StepKind::kHue) {
     const T sixths = 6 * (ready.a[0] - floor(ready.a[0]));
 #pragma unroll
-    for (int c = 0; c < 3; ++c) ready.a[c] = sixths - 2 * c - (sixths - 2 * c > 1 ? 6 : 0);
+    for (int c = 0; c < 3; ++c)
+      ready.a[c] = sixths - 2 * c - (sixths - 2 * c > 3 ? 6 : 0) + (sixths - 2 * c < -3 ? 6 : 0);
+    // Saturating would turn a NaN phase into grey, where jnp gives NaN.
+    if (isnan(sixths)) ready.kind = StepKind::kMultiply;
   }
   return ready;
 }
 
 // The branch on the step's kind is taken once for all of a thread's pixels.
-template <class T, int kPixels, int kChannels>
+template <class Format, class T, int kPixels, int kChannels>
 __device__ __forceinline__ void apply(const ReadyStep<T>& step, T (&pixels)[kPixels][kChannels]) {
+  const auto finish = [](T x) -> T { return Format::kSaturates ? __saturatef(x) : x; };
   const auto each_value = [&](auto function) {
 #pragma unroll
     for (auto& pixel : pixels) {
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) pixel[c] = function(pixel[c], step.a[c], step.b[c]);
+      for (int c = 0; c < kChannels; ++c)
+        pixel[c] = finish(function(pixel[c], step.a[c], step.b[c]));
     }
   };
   const auto each_rgb = [&](auto function) {
     if constexpr (kChannels == 3) {
 #pragma unroll
-      for (auto& pixel : pixels) function(pixel);
+      for (auto& pixel : pixels) {
+        function(pixel);
+#pragma unroll
+        for (T& x : pixel) x = finish(x);
+      }
     }
   };
   switch (step.kind) {
@@ -160,7 +178,9 @@ __device__ __forceinline__ void apply(const ReadyStep<T>& step, T (&pixels)[kPix
       each_value([](T x, T factor, T mean) { return x + (factor - 1) * (x - mean); });
       break;
     case StepKind::kGamma:
-      each_value([](T x, T gamma, T gain) { return gain * power(maximum(x, T{0}), gamma); });
+      each_value([](T x, T gamma, T gain) {
+        return gain * power(Format::kSaturates ? x : maximum(x, T{0}), gamma);
+      });
       break;
     case StepKind::kSolarize:
       each_value([](T x, T threshold, T) { return x >= threshold ? 1 - x : x; });
@@ -169,7 +189,7 @@ __device__ __forceinline__ void apply(const ReadyStep<T>& step, T (&pixels)[kPix
       each_value([](T x, T mean, T inverse_std) { return (x - mean) * inverse_std; });
       break;
     case StepKind::kSaturationHsv:
-      each_rgb([&](T(&rgb)[3]) { scale_saturation(rgb, step.a[0]); });
+      each_rgb([&](T(&rgb)[3]) { scale_saturation<Format>(rgb, step.a[0]); });
       break;
     case StepKind::kSaturationBlend:
       each_rgb([&](T(&rgb)[3]) {
@@ -179,19 +199,19 @@ __device__ __forceinline__ void apply(const ReadyStep<T>& step, T (&pixels)[kPix
       });
       break;
     case StepKind::kHue:
-      each_rgb([&](T(&rgb)[3]) { rotate_hue(rgb, step.a); });
+      each_rgb([&](T(&rgb)[3]) { rotate_hue<Format>(rgb, step.a); });
       break;
     case StepKind::kGrayscale:
       each_rgb([](T(&rgb)[3]) { rgb[0] = rgb[1] = rgb[2] = grey(rgb); });
       break;
     case StepKind::kRgbToHsv:
-      each_rgb([](T(&pixel)[3]) { rgb_to_hsv(pixel); });
+      if constexpr (!Format::kSaturates) each_rgb([](T(&pixel)[3]) { rgb_to_hsv(pixel); });
       break;
     case StepKind::kHsvToRgb:
-      each_rgb([](T(&pixel)[3]) { hsv_to_rgb(pixel); });
+      if constexpr (!Format::kSaturates) each_rgb([](T(&pixel)[3]) { hsv_to_rgb(pixel); });
       break;
   }
-  if (step.clip) each_value([](T x, T, T) { return clamp<T>(x, 0, 1); });
+  if (!Format::kSaturates && step.clip) each_value([](T x, T, T) { return clamp<T>(x, 0, 1); });
 }
 
 }  // namespace jaxops::color
