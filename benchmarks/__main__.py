@@ -20,6 +20,7 @@ from benchmarks.timing import memory_rate, seconds_per_call
 
 FAMILIES = (color,)
 CPU_SHRINK = 32
+CPU_RATE_BYTES = 2**24  # larger results get fresh pages, and the time goes to page faults
 
 
 def _time_peer(module_name: str, row: Row, args: Sequence[jax.Array]) -> float | None:
@@ -76,7 +77,7 @@ def main() -> None:
         parser.error(f"no row matches {options.pattern!r}")
     backends = [jaxops.active_backend()] + ["jnp"] * (not options.alone)
     device = f"CPU ({platform.machine()})" if on_cpu else jax.devices()[0].device_kind
-    rate = memory_rate(2**30 // shrink)
+    rate = memory_rate(CPU_RATE_BYTES if on_cpu else 2**30)
 
     print(f"{device}, JAX {jax.__version__}, x + 1 moves {rate / 1e9:,.0f} GB/s.", end=" ")
     print(f"Batches are 1/{shrink} of the GPU's." if on_cpu else "")

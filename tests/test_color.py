@@ -40,6 +40,15 @@ def test_every_dtype_and_channel_axis(name, dtype, backend, rng):
         check(op, np.moveaxis(image, -1, channel_axis), op.parameters(rng, (3,)), channel_axis)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["hue", "contrast_tf", "jitter_torchvision", "gamma", "grayscale"])
+def test_aligned_images(name, dtype, backend, rng):
+    # Kernels read these a vector at a time. The last tile ends in the middle of a pass.
+    op, image = OPS[name], random_image(rng, (3, 48, 83, 3), dtype)
+    for channel_axis in (1, 3) if op.has_channel_axis else [3]:
+        check(op, np.moveaxis(image, -1, channel_axis), op.parameters(rng, (3,)), channel_axis)
+
+
 @pytest.mark.parametrize("seed", range(48))
 def test_random_shapes_and_parameter_shapes(seed, backend):
     rng = np.random.default_rng(seed)
@@ -131,6 +140,16 @@ def test_a_nan_spoils_its_own_pixel_alone(name, backend, rng):
     got = np.asarray(op.function(image, *parameters))
     assert np.isnan(got[:, 1]).any(axis=-1).all()
     np.testing.assert_array_equal(np.delete(got, 1, 1), np.delete(clean, 1, 1))
+
+
+def test_a_nan_parameter_blackens_a_uint8_image_at_its_step(backend, rng):
+    image = random_image(rng, (4, 5, 3), "uint8")
+    np.testing.assert_array_equal(jaxops.adjust_hue(image, np.nan), 0)
+    for amounts in [(np.nan, 1, 0), (1, np.nan, 0), (1, 1, np.nan)]:
+        brightened_last = jaxops.color_jitter(
+            image, 0.2, *amounts, convention="tf", order=(1, 2, 3, 0)
+        )
+        np.testing.assert_array_equal(brightened_last, 51)
 
 
 def test_single_pixels_lists_and_numpy_scalars(backend):

@@ -11,7 +11,7 @@ import pytest
 import jaxops
 from tests.cases.color import OPS
 from tests.oracles import color as oracle
-from tests.support import assert_close, random_image
+from tests.support import assert_close
 
 # Black, white, grey, and every way for channels to tie.
 KINKS = np.float32(list(itertools.product([0, 0.25, 0.5, 1], repeat=3)))

@@ -36,7 +36,7 @@ def as_real_array(op: str, name: str, value: ArrayLike) -> HostOrDevice:
     return array
 
 
-def dtype_of(array: HostOrDevice) -> np.dtype:
+def dtype_of(array: HostOrDevice) -> Any:
     """The dtype that JAX will give `array`, which depends on x64."""
     return jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
 

@@ -5,7 +5,7 @@ perhaps an order: for each turn, the index of the step to run. An entry that is 
 that repeats an earlier one, is skipped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +16,16 @@ from jax.interpreters import ad
 
 from jaxops._src.color.hue_derivative import hue_jvp_p
 from jaxops._src.color.kernel_layout import image_call, sums_workspace
-from jaxops._src.color.pixel import Channels, compute_dtype, from_unit, join, split, to_unit
-from jaxops._src.color.steps import KINDS, clip_to_unit
+from jaxops._src.color.pixel import (
+    Channels,
+    compute_dtype,
+    from_unit,
+    join,
+    split,
+    stored_axis,
+    to_unit,
+)
+from jaxops._src.color.steps import KINDS, clip_to_unit, saturate
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 
@@ -35,12 +43,13 @@ class Step(NamedTuple):
 class _BoundStep(NamedTuple):
     step: Step
     parameters: Sequence[Array]
+    clip: Callable[[Array], Array]
 
     def __call__(self, channels: Channels) -> Channels:
         kind = KINDS[self.step.kind]
         if len(channels) == 3 or kind.needs_mean or not kind.mixes_channels:
             channels = kind.function(channels, *self.parameters)
-        return [clip_to_unit(x) for x in channels] if self.step.clip else channels
+        return [self.clip(x) for x in channels] if self.step.clip else channels
 
 
 def _run_in_traced_order(channels: Channels, steps: Sequence[_BoundStep], order: Array) -> Channels:
@@ -68,6 +77,24 @@ def _run_in_traced_order(channels: Channels, steps: Sequence[_BoundStep], order:
     return run(channels, by_cost, is_run_at.any(axis=1))
 
 
+def _run_steps(
+    channels: Channels,
+    steps: Sequence[Step],
+    parameters: Sequence[Array],
+    clip: Callable[[Array], Array],
+) -> Channels:
+    remaining = iter(parameters)
+    bound = [
+        _BoundStep(step, [next(remaining) for _ in range(KINDS[step.kind].parameters)], clip)
+        for step in steps
+    ]
+    if (order := next(remaining, None)) is not None:
+        return _run_in_traced_order(channels, bound, order)
+    for step in bound:
+        channels = step(channels)
+    return channels
+
+
 def _reference(
     image: Array,
     *parameters: Array,
@@ -76,21 +103,22 @@ def _reference(
     first_channel_only: bool,
     axes_after_channels: int,
 ) -> list[Array]:
-    remaining = iter(parameters)
-    bound = [
-        _BoundStep(step, [next(remaining) for _ in range(KINDS[step.kind].parameters)])
-        for step in steps
-    ]
-    order = next(remaining, None)
+    compute = compute_dtype(image.dtype, dtype)
+    clip = saturate if image.dtype == dtype == jnp.uint8 else clip_to_unit
+    if any(KINDS[step.kind].mixes_channels for step in steps):
+        channels = _run_steps(split(image, axes_after_channels, compute), steps, parameters, clip)
+        kept = channels[:1] if first_channel_only else channels
+        converts = steps[-1].kind in ("rgb_to_hsv", "hsv_to_rgb")
+        return [join(kept, axes_after_channels, dtype, share_work=not converts)]
 
-    values = to_unit(image, compute_dtype(image.dtype, dtype))
-    channels = split(values) if any(KINDS[step.kind].mixes_channels for step in steps) else [values]
-    if order is None:
-        for step in bound:
-            channels = step(channels)
-    else:
-        channels = _run_in_traced_order(channels, bound, order)
-    return [from_unit(channels[0] if first_channel_only else join(channels), dtype)]
+    def run_channel(values: Array, *its_parameters: Array) -> Array:
+        return from_unit(
+            _run_steps([to_unit(values, compute)], steps, its_parameters, clip)[0], dtype
+        )
+
+    axis = stored_axis(image, axes_after_channels)
+    run = jax.vmap(run_channel, (axis, *(0 if x.ndim else None for x in parameters)), axis)
+    return [jnp.moveaxis(run(jnp.moveaxis(image, -1, axis), *parameters), axis, -1)]
 
 
 def _result_types(

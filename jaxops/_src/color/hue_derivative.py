@@ -6,6 +6,7 @@ change places; the middle one moves between them. At a kink one whole piece is c
 comparisons that round alike on every backend, and at delta 0 that piece is the identity.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from jax import Array
 from jax.interpreters import ad
 
 from jaxops._src.color.kernel_layout import image_call, sums_workspace
-from jaxops._src.color.pixel import Channels, from_unit, join, split, to_unit
+from jaxops._src.color.pixel import Channels, join, split
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op, sum_to
 
@@ -71,15 +72,18 @@ def hue_tangent(rgb: Channels, delta: Array, tangent: Channels, delta_tangent: A
 def _jvp_reference(
     image: Array, tangent: Array, delta: Array, delta_tangent: Array, *, axes_after_channels: int
 ) -> list[Array]:
-    rgb, d_rgb = (split(to_unit(x, delta.dtype)) for x in (image, tangent))
-    return [from_unit(join(hue_tangent(rgb, delta, d_rgb, delta_tangent)), image.dtype)]
+    rgb, d_rgb = (split(x, axes_after_channels, delta.dtype) for x in (image, tangent))
+    return [join(hue_tangent(rgb, delta, d_rgb, delta_tangent), axes_after_channels, image.dtype)]
 
 
-def _vjp_reference(image: Array, cotangent: Array, delta: Array, **static: Any) -> list[Array]:
-    def linear(tangent: Array, delta_tangent: Array) -> list[Array]:
-        return _jvp_reference(image, tangent, delta, delta_tangent, **static)
-
-    return list(jax.linear_transpose(linear, image, delta)([cotangent]))
+def _vjp_reference(
+    image: Array, cotangent: Array, delta: Array, *, axes_after_channels: int
+) -> list[Array]:
+    rgb, d_out = (split(x, axes_after_channels, delta.dtype) for x in (image, cotangent))
+    d_rgb, d_delta = jax.linear_transpose(functools.partial(hue_tangent, rgb, delta), rgb, delta)(
+        d_out
+    )
+    return [join(d_rgb, axes_after_channels, image.dtype), d_delta]
 
 
 def _jvp_call(*_: jax.ShapeDtypeStruct, batch_rank: int, axes_after_channels: int) -> KernelCall:

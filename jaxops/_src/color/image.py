@@ -23,7 +23,7 @@ from jaxops._src.color.pixel import compute_dtype
 
 
 class Image:
-    """The image passed to `op`. Its last three axes, or its channels and last two, are one image."""
+    """The image passed to `op`. Its channels and the last two of its other axes are one image."""
 
     def __init__(self, op: str, image: ArrayLike) -> None:
         self.op = op

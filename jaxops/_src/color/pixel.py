@@ -4,8 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-# Each is `[*pixels, n]`. Steps that mix channels need one array for each of R, G and B; the others
-# also take a single array with all the channels, however many.
+# R, G and B, or a single channel. Each is `[*pixels]`.
 Channels = list[Array]
 
 
@@ -24,9 +23,30 @@ def from_unit(values: Array, dtype: np.dtype) -> Array:
     return values.astype(dtype)
 
 
-def split(image: Array) -> Channels:
-    return [image[..., c : c + 1] for c in range(image.shape[-1])]
+def stored_axis(image: Array, axes_after_channels: int) -> int:
+    """Where the channels of a `[*pixels, channels]` image lie in memory.
+
+    Working on them there lets XLA cancel the transposes around an op.
+    """
+    return max(image.ndim - 1 - axes_after_channels, 0)
 
 
-def join(channels: Channels) -> Array:
-    return jnp.concatenate(channels, axis=-1)
+def split(image: Array, axes_after_channels: int, dtype: np.dtype) -> Channels:
+    axis = stored_axis(image, axes_after_channels)
+    return [to_unit(x, dtype) for x in jnp.unstack(jnp.moveaxis(image, -1, axis), axis=axis)]
+
+
+def join(
+    channels: Channels, axes_after_channels: int, dtype: np.dtype, *, share_work: bool = True
+) -> Array:
+    """The inverse of `split`. `share_work` says that the channels have much arithmetic in common.
+
+    XLA's CPU code then runs up to 80 times faster if they are selected rather than concatenated.
+    """
+    axis = max(channels[0].ndim - axes_after_channels, 0)
+    planes = [jnp.expand_dims(from_unit(x, dtype), axis) for x in channels]
+    if len(planes) == 1 or not (share_work or axes_after_channels == 0):
+        return jnp.moveaxis(jnp.concatenate(planes, axis), axis, -1)
+    channel = jnp.arange(3).reshape(3, *(1,) * (channels[0].ndim - axis))
+    image = jnp.where(channel == 0, planes[0], jnp.where(channel == 1, planes[1], planes[2]))
+    return jnp.moveaxis(image, axis, -1)

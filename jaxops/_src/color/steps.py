@@ -24,6 +24,11 @@ def clip_to_unit(x: Array) -> Array:
 clip_to_unit.defjvps(lambda tangent, clipped, x: jnp.where(clipped == x, tangent, 0))
 
 
+def saturate(x: Array) -> Array:
+    """Clips a uint8 image's values to 0..1 as the GPU does, which turns NaN into 0."""
+    return jnp.where(x > 0, jnp.minimum(x, 1), 0)
+
+
 def _grey(channels: Channels) -> Array:
     if len(channels) == 1:
         return channels[0]
@@ -36,12 +41,6 @@ def _extremes(rgb: Channels) -> tuple[Array, Array]:
     return jnp.maximum(jnp.maximum(r, g), b), jnp.minimum(jnp.minimum(r, g), b)
 
 
-def _scaled_hue(rgb: Channels, high: Array, chroma: Array) -> Array:
-    """Hue in sixths of a turn, from -1 to 5, times the chroma."""
-    r, g, b = rgb
-    return jnp.where(r == high, g - b, jnp.where(g == high, b - r + 2 * chroma, r - g + 4 * chroma))
-
-
 def _ratio(a: Array, b: Array) -> Array:
     """a / b, or 0 unless b is positive."""
     vanishes = b < jnp.finfo(b.dtype).tiny
@@ -50,10 +49,6 @@ def _ratio(a: Array, b: Array) -> Array:
 
 def _scale_about(x: Array, centre: Array, factor: Array) -> Array:
     return x + (factor - 1) * (x - centre)
-
-
-def _pixel_mean(x: Array) -> Array:
-    return x.mean(axis=range(x.ndim - 1))
 
 
 def add(channels: Channels, amount: Array) -> Channels:
@@ -65,11 +60,11 @@ def multiply(channels: Channels, amount: Array) -> Channels:
 
 
 def contrast_per_channel(channels: Channels, factor: Array) -> Channels:
-    return [_scale_about(x, _pixel_mean(x), factor) for x in channels]
+    return [_scale_about(x, x.mean(), factor) for x in channels]
 
 
 def contrast_about_grey(channels: Channels, factor: Array) -> Channels:
-    mean = _pixel_mean(_grey(channels))
+    mean = _grey([x.mean() for x in channels])
     return [_scale_about(x, mean, factor) for x in channels]
 
 
@@ -91,14 +86,16 @@ def saturation_blend(rgb: Channels, factor: Array) -> Channels:
 @jax.custom_jvp
 def hue(rgb: Channels, delta: Array) -> Channels:
     """Each channel is a trapezoid wave of the hue. In units of chroma it needs no division."""
+    r, g, b = rgb
     high, low = _extremes(rgb)
     chroma = high - low
-    start = _scaled_hue(rgb, high, chroma)
+    from_red = g - r + b - (low - chroma)  # (high - r) + (g - low) + (b - low)
+    start = jnp.where(g < b, -from_red, from_red)
     sixths = 6 * (delta - jnp.floor(delta))
     rotated = []
     for peak in (0, 2, 4):
-        # From -5 to 1, so that with the hue it stays in the two periods that the nested abs covers.
-        phase = sixths - peak - jnp.where(sixths - peak > 1, 6, 0)
+        # From -3 to 3 like the hue, so their sum is in the two periods that the nested abs covers.
+        phase = sixths - peak - 6 * jnp.round((sixths - peak) / 6)
         from_trough = abs(abs(start + phase * chroma) - 3 * chroma)
         rotated.append(jnp.clip(low - chroma + from_trough, low, high))
     return rotated
@@ -127,9 +124,11 @@ def grayscale(rgb: Channels) -> Channels:
 
 
 def rgb_to_hsv(rgb: Channels) -> Channels:
+    r, g, b = rgb
     high, low = _extremes(rgb)
     chroma = high - low
-    turns = _ratio(_scaled_hue(rgb, high, chroma), 6 * chroma)
+    unless_red = jnp.where(g == high, b - r + 2 * chroma, r - g + 4 * chroma)
+    turns = _ratio(jnp.where(r == high, g - b, unless_red), 6 * chroma)
     return [jnp.where(turns < 0, turns + 1, turns), _ratio(chroma, high), high]
 
 
@@ -141,8 +140,7 @@ def hsv_to_rgb(hsv: Channels) -> Channels:
 
 
 def normalize(channels: Channels, mean: Array, std: Array) -> Channels:
-    (image,) = channels
-    return [(image - mean) * (1 / std)]
+    return [(x - mean) * (1 / std) for x in channels]
 
 
 class Kind(NamedTuple):
