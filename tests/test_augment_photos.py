@@ -1,0 +1,59 @@
+"""The photo example, run as a user runs it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image
+
+import jaxops
+
+SCRIPT = Path(__file__).parents[1] / "examples" / "augment_photos.py"
+CELL = 224 + 4
+
+
+def run_example(*arguments):
+    return subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
+
+
+def cells(sheet):
+    padded = np.pad(np.asarray(Image.open(sheet)), [(0, 4), (0, 4), (0, 0)])
+    return padded.reshape(-1, CELL, padded.shape[1] // CELL, CELL, 3).swapaxes(1, 2)[:, :, :-4, :-4]
+
+
+def test_the_default_photos(tmp_path):
+    run = run_example("--output", tmp_path / "sheet.png")
+    assert run.returncode == 0, run.stderr
+    assert f"Backend: {jaxops.active_backend()}" in run.stdout
+    assert "images per second" in run.stdout
+    grid = cells(tmp_path / "sheet.png")
+    assert grid.shape[:2] == (4, 6)
+    assert len({cell.tobytes() for row in grid for cell in row}) == 24
+
+
+def test_ordinary_files_are_read_and_broken_ones_named(tmp_path):
+    Image.new("L", (30, 50), 90).save(tmp_path / "0.png")
+    Image.new("RGB", (9, 9), (255, 0, 0)).convert("P").save(tmp_path / "1.gif")
+    Image.new("RGBA", (40, 20), (0, 0, 255, 0)).save(tmp_path / "2.png")
+    Image.fromarray(np.full((8, 8), 0x4000, np.uint16)).save(tmp_path / "3.png")
+    white_on_the_left = Image.fromarray(np.tile(np.uint8([255, 0]).repeat(32), (64, 1)))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # to be shown turned clockwise
+    white_on_the_left.save(tmp_path / "4.jpg", exif=exif)
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "4.jpg").read_bytes()[:-40])
+    (tmp_path / "notes.txt").write_text("not a photo")
+
+    run = run_example(tmp_path, "--variants", "1", "--output", tmp_path / "sheet.png")
+    assert run.returncode == 0, run.stderr
+    assert "cut.jpg" in run.stderr and "notes.txt" in run.stderr
+    originals = cells(tmp_path / "sheet.png")[:, 0]
+    top_right = [[90] * 3, [255, 0, 0], [255] * 3, [64] * 3, [255] * 3]
+    np.testing.assert_allclose(originals[:, 20, 200], top_right, atol=2)
+    np.testing.assert_allclose(originals[4, 200, 20], 0, atol=2)
+
+
+def test_nothing_to_read(tmp_path):
+    run = run_example(tmp_path / "missing.jpg")
+    assert run.returncode == 1
+    assert "missing.jpg" in run.stderr and "Traceback" not in run.stderr
