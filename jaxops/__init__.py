@@ -1,5 +1,6 @@
 """JAX primitives that run CUDA kernels on a GPU, and jnp everywhere else."""
 
+from jaxops import scalar
 from jaxops._src.backend import active_backend, use_backend
 from jaxops._src.color.ops import (
     adjust_brightness,
@@ -14,6 +15,8 @@ from jaxops._src.color.ops import (
     rgb_to_hsv,
     solarize,
 )
+from jaxops._src.one_hot import one_hot
+from jaxops._src.space_to_batch import batch_to_space, required_paddings, space_to_batch
 
 __version__ = "0.1.0"
 
@@ -24,11 +27,16 @@ __all__ = [
     "adjust_gamma",
     "adjust_hue",
     "adjust_saturation",
+    "batch_to_space",
     "color_jitter",
     "hsv_to_rgb",
     "normalize",
+    "one_hot",
+    "required_paddings",
     "rgb_to_grayscale",
     "rgb_to_hsv",
+    "scalar",
     "solarize",
+    "space_to_batch",
     "use_backend",
 ]

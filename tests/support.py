@@ -9,6 +9,10 @@ import numpy as np
 IMAGE_DTYPES = ["uint8", "float16", "bfloat16", "float32", "float64"]
 
 
+INTEGER_DTYPES = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+ALL_DTYPES = ["bool", *INTEGER_DTYPES, *IMAGE_DTYPES[1:]]
+
+
 def x64_for(*dtypes):
     return jax.enable_x64(any(jnp.dtype(dtype).itemsize >= 8 for dtype in dtypes))
 
@@ -17,6 +21,16 @@ def random_image(rng, shape, dtype="float32"):
     if dtype == "uint8":
         return rng.integers(0, 256, shape, np.uint8)
     return rng.random(shape).astype(jnp.dtype(dtype))
+
+
+def random_values(rng, shape, dtype):
+    """Integers over the dtype's whole range, or floats around 0."""
+    dtype = jnp.dtype(dtype)
+    if dtype.kind in "iu":
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    return np.asarray(
+        rng.random(shape) < 0.5 if dtype.kind == "b" else rng.normal(size=shape)
+    ).astype(dtype)
 
 
 def is_float(array):

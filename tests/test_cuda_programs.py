@@ -11,6 +11,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax.experimental import topologies
 from jax.sharding import AxisType, Mesh, NamedSharding, SingleDeviceSharding
@@ -134,3 +135,19 @@ def test_hues_gradient_needs_no_temporary_image(channel_axis, gpus):
     hue = partial(jaxops.adjust_hue, channel_axis=channel_axis)
     compiled = compile_for_one(gpus, lambda x, d, g: jax.vjp(hue, x, d)[1](g), image, delta, image)
     assert compiled.memory_analysis().temp_size_in_bytes < 0.03 * image.size
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(partial(jaxops.one_hot, depth=3, axis=axis) for axis in (0, 2, -1)),
+        partial(jaxops.space_to_batch, block_shape=3, paddings=[(1, 0), (0, 1)]),
+        jax.vmap(partial(jaxops.batch_to_space, block_shape=(2,), crops=[(1, 0)])),
+        partial(jaxops.scalar.multiply, s=2.5),
+        partial(jaxops.scalar.less, s=np.ones((64, 3), "float16"), axis=(1, 2)),
+        partial(jaxops.scalar.replace_where, s=0, condition="close", value=3),
+    ],
+)
+def test_tensor_ops_need_no_temporary_array(function, gpus):
+    x = jax.ShapeDtypeStruct((64, 224, 224, 3), "uint8")
+    assert compile_for_one(gpus, function, x).memory_analysis().temp_size_in_bytes < 0.01 * x.size

@@ -54,3 +54,28 @@ def test_hue_derivatives(rng):
     image, delta = random_image(rng, (101, 103, 3), "bfloat16"), np.float32(0.3)
     check_repeats(lambda x, d: jax.vjp(jaxops.adjust_hue, x, d)[1](x), image, delta)
     check_repeats(lambda x, d: jax.jvp(jaxops.adjust_hue, (x, d), (x, d))[1], image, delta)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1031,), -1), ((3, 1031), 1)])
+def test_one_hot(shape, axis, rng):
+    indices = rng.integers(-1, 19, shape, np.int32)
+    check_repeats(lambda i: jaxops.one_hot(i, 19, axis=axis, dtype=jnp.uint8), indices)
+
+
+def test_one_hot_of_many_indices(rng):
+    indices = rng.integers(0, 3, 1031, np.uint8)
+    check_repeats(lambda i: jaxops.one_hot(i, 1, dtype=jnp.uint8), indices)
+
+
+@pytest.mark.parametrize("channels", [3, 401], ids=["staged", "direct"])
+@pytest.mark.parametrize("op", [jaxops.space_to_batch, jaxops.batch_to_space])
+def test_space_to_batch(op, channels, rng):
+    check_repeats(
+        lambda x: op(x, 2, [(1, 0), (0, 1)]), random_image(rng, (4, 21, 23, channels), "uint8")
+    )
+
+
+@pytest.mark.parametrize("name", ["multiply", "greater", "mod"])
+def test_each_family_of_scalar_ops(name, rng):
+    x, s = random_image(rng, (101, 103, 3), "uint8"), np.uint8([3, 5, 7])
+    check_repeats(lambda x, s: getattr(jaxops.scalar, name)(x, s, axis=(0, 1)), x, s)

@@ -15,6 +15,11 @@ HostOrDevice: TypeAlias = np.ndarray | Array
 FLOAT_DTYPES = tuple(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
 
 
+INTEGER_DTYPES = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
+# What kernels can compute with. Those that only move elements take any dtype of whole bytes.
+KERNEL_DTYPES = (np.dtype(bool), *INTEGER_DTYPES, *FLOAT_DTYPES)
+
+
 def as_array(op: str, name: str, value: ArrayLike) -> HostOrDevice:
     """`value` as a numeric array. Host values stay there: jit moves them faster than asarray."""
     if isinstance(value, Array):
@@ -39,6 +44,13 @@ def as_real_array(op: str, name: str, value: ArrayLike) -> HostOrDevice:
 def dtype_of(array: HostOrDevice) -> Any:
     """The dtype that JAX will give `array`, which depends on x64."""
     return jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
+
+
+def in_whole_bytes(dtype: np.dtype) -> np.dtype:
+    """`dtype`, or if XLA packs several of its elements into a byte, one that holds them all."""
+    if dtype == np.bool_ or jax.dtypes.itemsize_bits(dtype) >= 8:
+        return dtype
+    return np.dtype(np.int8 if jnp.issubdtype(dtype, jnp.integer) else np.float16)
 
 
 def concrete(array: HostOrDevice) -> np.ndarray | None:

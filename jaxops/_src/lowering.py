@@ -39,7 +39,7 @@ def with_core(batched: ShapedArray, batch_rank: int, core: jax.ShapeDtypeStruct)
     return batched.update(
         shape=(*batched.shape[:batch_rank], *core.shape),
         dtype=core.dtype,
-        weak_type=False,
+        weak_type=core.weak_type,
         sharding=batched.sharding.update(spec=spec),
     )
 

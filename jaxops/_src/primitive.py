@@ -32,6 +32,7 @@ class Op:
         kernel_call: From the operands' shapes and dtypes to a `KernelCall`. Also gets `batch_rank`.
         arrays: How many of the first operands the kernel needs in full. The others are parameters:
             the kernel gets one for every example, or one for all, and nothing in between.
+        broadcasts: Whether the kernel can also share a parameter along just some batch axes.
         jvp: `(primals, tangents, **params)` to the results' tangents, which may be `ad.Zero`.
         transpose: JAX's transpose rule, for an op that is linear in some operands.
     """
@@ -44,6 +45,7 @@ class Op:
         result_types: Callable[..., Sequence[jax.ShapeDtypeStruct]],
         kernel_call: Callable[..., KernelCall],
         arrays: int = 1,
+        broadcasts: bool = False,
         jvp: Callable[..., Sequence[Any]] | None = None,
         transpose: Callable[..., Sequence[Array | None]] | None = None,
     ) -> None:
@@ -51,6 +53,7 @@ class Op:
         self._result_types = result_types
         self._kernel_call = kernel_call
         self._arrays = arrays
+        self._broadcasts = broadcasts
         self._tangents = jvp or self.reference_tangents
 
         self.primitive = primitive = Primitive(f"jaxops_{name}")
@@ -65,10 +68,10 @@ class Op:
         mlir.register_lowering(primitive, functools.partial(self._lower, True), platform="cuda")
 
     def __call__(
-        self, *operands: Array, batch_rank: int, backend: Backend | None = None, **static: Any
+        self, *operands: Any, batch_rank: int, backend: Backend | None = None, **static: Any
     ) -> list[Array]:
         """Applies the op. Derivative rules pass on `backend`: they may run outside its block."""
-        aligned = _align(operands, batch_rank, self._arrays)
+        aligned = _align(operands, batch_rank, self._arrays, self._broadcasts)
         return self.primitive.bind(
             *aligned, batch_rank=batch_rank, backend=backend or chosen_backend(), **static
         )
@@ -182,7 +185,9 @@ def _batch_spec(avals: Sequence[ShapedArray], batch_rank: int) -> list[Any]:
     return spec
 
 
-def _align(operands: Sequence[Array], batch_rank: int, arrays: int) -> list[Array]:
+def _align(
+    operands: Sequence[Array], batch_rank: int, arrays: int, broadcasts: bool
+) -> list[Array]:
     """Gives operands the batch shapes that kernels expect, and one sharding and variance."""
     avals = [jax.typeof(x) for x in operands]
     batch = jnp.broadcast_shapes(*(aval.shape[:batch_rank] for aval in avals))
@@ -192,7 +197,7 @@ def _align(operands: Sequence[Array], batch_rank: int, arrays: int) -> list[Arra
 
     aligned = []
     for i, (x, aval) in enumerate(zip(operands, avals, strict=True)):
-        shared = i >= arrays and all(size == 1 for size in aval.shape[:batch_rank])
+        shared = i >= arrays and (broadcasts or all(size == 1 for size in aval.shape[:batch_rank]))
         shape = aval.shape if shared else (*batch, *aval.shape[batch_rank:])
         sharding = None
         if mesh is not None:

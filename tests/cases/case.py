@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 
@@ -44,3 +45,7 @@ class Refusal:
     dtype: str
     error: type[Exception]
     words: str
+
+
+def refusal(function, words, shape, dtype="float32", error=ValueError, /, **arguments):
+    return Refusal(partial(function, **arguments), shape, dtype, error, words)

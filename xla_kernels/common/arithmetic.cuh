@@ -1,9 +1,26 @@
-// Float arithmetic with jnp's treatment of NaN.
+// Arithmetic for integers and floats alike, with jnp's treatment of NaN.
 #pragma once
 
 #include <cfloat>
+#include <type_traits>
 
 namespace jaxops {
+
+template <class T>
+__device__ bool is_negative(T x) {
+  if constexpr (std::is_signed_v<T>) return x < 0;
+  return false;
+}
+
+template <class Int>
+__device__ Int maximum(Int a, Int b) {
+  return a > b ? a : b;
+}
+
+template <class Int>
+__device__ Int minimum(Int a, Int b) {
+  return a < b ? a : b;
+}
 
 __device__ inline float maximum(float a, float b) {
   float result;

@@ -18,6 +18,20 @@ struct Type {
 template <class... Ts>
 struct TypeList {};
 
+using AllTypes = TypeList<float, __nv_bfloat16, int32_t, uint8_t, bool, __half, int8_t, int16_t,
+                          uint16_t, uint32_t, int64_t, uint64_t, double>;
+
+template <class... As, class... Bs>
+constexpr TypeList<As..., Bs...> operator+(TypeList<As...>, TypeList<Bs...>) {
+  return {};
+}
+
+// The types T of a list for which `Test::template kKeeps<T>` is true.
+template <class Test, class... Ts>
+constexpr auto filter(TypeList<Ts...>) {
+  return (std::conditional_t<Test::template kKeeps<Ts>, TypeList<Ts>, TypeList<>>() + ...);
+}
+
 template <class T>
 constexpr DType dtype_of() {
   if constexpr (std::is_same_v<T, bool>) return DType::kBool;
@@ -44,6 +58,16 @@ __host__ __device__ __forceinline__ auto dispatch(TypeList<T, Rest...>, DType dt
     if (dtype != dtype_of<T>()) return dispatch(TypeList<Rest...>(), dtype, visit);
   }
   return visit(Type<T>());
+}
+
+// For kernels that only move elements: calls `visit` with a type of 1, 2, 4, 8 or 16 bytes.
+template <class Visit>
+auto dispatch_width(int bytes, Visit visit) {
+  if (bytes == 1) return visit(Type<uint8_t>());
+  if (bytes == 2) return visit(Type<uint16_t>());
+  if (bytes == 4) return visit(Type<uint32_t>());
+  if (bytes == 8) return visit(Type<uint2>());
+  return visit(Type<uint4>());
 }
 
 }  // namespace jaxops

@@ -8,6 +8,8 @@ namespace jaxops {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
 // Granlund and Montgomery's round-up method. Exact for every dividend that is not negative: the
 // spare sign bit keeps the sum in `quotient` from overflowing.
 template <class Int>

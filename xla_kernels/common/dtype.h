@@ -41,6 +41,8 @@ constexpr int size_of(DType dtype) {
   }
 }
 
+constexpr bool is_float(DType dtype) { return dtype >= DType::kFloat16; }
+
 // A dense array in device memory, aligned to its element and perhaps no more.
 struct DeviceArray {
   void* data;

@@ -41,6 +41,10 @@ __device__ inline int warp_in_block() {
   return __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
 }
 
+__device__ inline int64_t warp_in_grid() {
+  return int64_t{blockIdx.x} * (blockDim.x / kWarpSize) + warp_in_block();
+}
+
 __device__ inline int64_t thread_in_grid() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }

@@ -34,7 +34,7 @@ constexpr StepSignature kSignatures[] = {
     {"normalize", StepKind::kNormalize, 2},
 };
 
-bool is_image(DType dtype) { return dtype == DType::kUint8 || dtype >= DType::kFloat16; }
+bool is_image(DType dtype) { return dtype == DType::kUint8 || is_float(dtype); }
 
 // The shape of one call's images, and the checks that depend on it.
 struct Call {

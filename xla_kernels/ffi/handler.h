@@ -3,10 +3,12 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "common/dtype.h"
 #include "xla/ffi/api/ffi.h"
@@ -96,6 +98,22 @@ inline DType dtype_of(const ffi::AnyBuffer& buffer) {
     default:
       throw std::invalid_argument("a bool, integer or float buffer");
   }
+}
+
+// From NumPy's name for it.
+inline DType dtype_named(std::string_view name) {
+  constexpr std::string_view kNames[] = {"bool",     "int8",    "int16",  "int32",  "int64",
+                                         "uint8",    "uint16",  "uint32", "uint64", "float16",
+                                         "bfloat16", "float32", "float64"};
+  const auto* found = std::find(std::begin(kNames), std::end(kNames), name);
+  require(found != std::end(kNames), "a bool, integer or float dtype");
+  return static_cast<DType>(found - kNames);
+}
+
+inline int element_bytes(const ffi::AnyBuffer& buffer) {
+  const int bytes = ffi::ByteWidth(buffer.element_type());
+  require(bytes > 0, "elements of whole bytes");
+  return bytes;
 }
 
 inline int64_t rank_of(const ffi::AnyBuffer& buffer) { return buffer.dimensions().size(); }

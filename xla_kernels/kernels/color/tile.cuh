@@ -61,10 +61,6 @@ struct Tiling {
   Divisor<int64_t> tiles_per_run, tiles_per_image, runs_per_plane;
 };
 
-__device__ inline int64_t warp_in_grid() {
-  return int64_t{blockIdx.x} * kWarpsPerBlock + warp_in_block();
-}
-
 // An array of images, with what kernels would otherwise work out for every tile.
 struct Images {
   Images(DeviceArray array, Layout layout)

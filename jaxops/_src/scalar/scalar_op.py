@@ -1,0 +1,141 @@
+"""The primitive behind every scalar op, and the decorator that adds an op to it.
+
+Each element of x is an example, so every axis stays sharded. The other operands have the same
+axes, with size 1 where they are held: s, then for a condition its eps, then perhaps a replacement.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.arguments import ArrayLike, HostOrDevice, concrete, dtype_of
+from jaxops._src.lowering import KernelCall
+from jaxops._src.primitive import Op
+from jaxops._src.scalar.operands import (
+    Axis,
+    Operand,
+    Takes,
+    Type,
+    compute_dtype,
+    is_float,
+    promote,
+)
+
+BOOL = Type(np.dtype(bool))
+
+# Each op's jnp version, on one x and one s of the compute dtype. The kernel has the same names.
+FORMULAS: dict[str, Callable[..., Array]] = {}
+
+_SHARED_DOC = """
+
+    Args:
+        x: An array. Its dtype and that of `s` promote as in jnp.
+        s: One scalar, or with `axis` an array of them, shaped like a reduction of `x` over `axis`.
+        axis: The axes of `x` over which one scalar is held. None means all of them.
+    """
+
+
+class ScalarFunction(Protocol):
+    __name__: str
+
+    def __call__(self, x: ArrayLike, s: ArrayLike, *, axis: Axis = None) -> Array: ...
+
+
+def scalar_op(
+    takes: Takes,
+    *,
+    gives: Literal["promoted", "bool", "x"] = "promoted",
+    compares: bool = False,
+    is_exponent: bool = False,
+) -> Callable[[Callable[[Array, Array], Array]], ScalarFunction]:
+    """Makes a public function, with its name and docstring, from the jnp formula of an op.
+
+    Args:
+        takes: The dtypes that it works on.
+        gives: The result's dtype.
+        compares: Whether a Python scalar is rounded to a 16-bit promoted dtype. Otherwise it is
+            used in float32. An op that doesn't give the promoted dtype always compares.
+        is_exponent: Whether a negative s is refused for integers, where it is known.
+    """
+
+    def define(formula: Callable[[Array, Array], Array]) -> ScalarFunction:
+        name = formula.__name__
+        FORMULAS[name] = formula
+
+        def function(x: ArrayLike, s: ArrayLike, *, axis: Axis = None) -> Array:
+            array, scalars = Operand(f"scalar.{name}", "x", x), Operand(f"scalar.{name}", "s", s)
+            promoted = promote(takes, array, scalars)
+            elements = array.as_x(promoted.dtype)
+            if takes is Takes.TRUTHS:
+                truths: Any = scalars.value != 0
+                values = np.asarray(truths) if np.isscalar(truths) else truths
+                values = values.astype(promoted.dtype)
+            elif (
+                scalars.type.weak
+                and is_float(promoted.dtype)
+                and gives == "promoted"
+                and not compares
+            ):
+                values = scalars.astype(compute_dtype(promoted.dtype))
+            else:
+                values = scalars.astype(promoted.dtype)
+            if is_exponent:
+                _refuse_negative_integers(scalars, values)
+            like_x = Type(dtype_of(elements), array.type.weak)
+            result = {"promoted": promoted, "bool": BOOL, "x": like_x}[gives]
+            return run(name, promoted, result, elements, scalars.along(array, axis, values))
+
+        function.__name__ = function.__qualname__ = name
+        function.__module__ = "jaxops.scalar"
+        function.__doc__ = (formula.__doc__ or "").rstrip() + _SHARED_DOC
+        return function
+
+    return define
+
+
+def _refuse_negative_integers(s: Operand, values: HostOrDevice) -> None:
+    known = None if is_float(values.dtype) else concrete(values)
+    if known is not None and (known < 0).any():
+        raise ValueError(
+            f"{s.op}: s must not be negative when x and s are integers, got {known.min()}. "
+            "Make one of them a float."
+        )
+
+
+def run(op: str, promoted: Type, result: Type, x: HostOrDevice, *scalars: HostOrDevice) -> Array:
+    return scalar_p(x, *scalars, batch_rank=x.ndim, op=op, promoted=promoted.dtype, result=result)[
+        0
+    ]
+
+
+def _reference(
+    x: Array, s: Array, *more: Array, op: str, promoted: np.dtype, result: Type
+) -> list[Array]:
+    compute = compute_dtype(promoted)
+    x = x.astype(promoted).astype(compute)
+    eps, replacement = more[:1], more[1:]
+    y = FORMULAS[op](x, s.astype(compute), *(eps if op in ("close", "not_close") else ()))
+    if replacement:
+        y = jnp.where(y, replacement[0].astype(compute), x)
+    return [y.astype(result.dtype)]
+
+
+def _result_types(*_: Any, result: Type, **static: Any) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct((), result.dtype, weak_type=result.weak)]
+
+
+def _kernel_call(*_: Any, op: str, promoted: np.dtype, **static: Any) -> KernelCall:
+    return KernelCall({"op": op, "promoted": promoted.name})
+
+
+scalar_p = Op(
+    "scalar",
+    reference=_reference,
+    result_types=_result_types,
+    kernel_call=_kernel_call,
+    broadcasts=True,
+)

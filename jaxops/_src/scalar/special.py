@@ -1,0 +1,76 @@
+"""Scalar ops with powers, logarithms and other special functions."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxops._src.scalar.division import hidden
+from jaxops._src.scalar.igamma import incomplete_gamma
+from jaxops._src.scalar.operands import Takes, is_float
+from jaxops._src.scalar.scalar_op import scalar_op
+
+
+def _power(x: Array, exponent: Array) -> Array:
+    if is_float(x.dtype):
+        return x**exponent
+    # jnp.power looks at only six bits of an integer exponent.
+    result, square = jnp.ones_like(x), x
+    for bit in range(8 * x.dtype.itemsize):
+        result = jnp.where((exponent >> bit) & 1 == 1, result * square, result)
+        square *= square
+    return jnp.where((exponent < 0) & (abs(x) != 1), 0, result)
+
+
+@scalar_op(Takes.NUMBERS, is_exponent=True)
+def power(x: Array, s: Array) -> Array:
+    """`x ** s`. Integers wrap, and a traced negative power of one is rounded toward zero."""
+    return _power(x, s)
+
+
+@scalar_op(Takes.NUMBERS)
+def reverse_power(x: Array, s: Array) -> Array:
+    """`s ** x`. Integers wrap, and a negative power of one is rounded toward zero."""
+    return _power(s, x)
+
+
+@scalar_op(Takes.NUMBERS)
+def power_derivative(x: Array, s: Array) -> Array:
+    """`s * x ** (s - 1)`, and 0 where `x` and `s` are both 0."""
+    if is_float(x.dtype):
+        return s * _power(jnp.where((x == 0) & (s == 0), 1, x), s - 1)
+    return jnp.where((s < 0) & (abs(x) != 1), 0, s * _power(x, s - 1))  # s - 1 may wrap
+
+
+@scalar_op(Takes.FLOATS)
+def reverse_arctan2(x: Array, s: Array) -> Array:
+    """`arctan2(s, x)`."""
+    return jnp.arctan2(s, x)
+
+
+@scalar_op(Takes.FLOATS)
+def log_base(x: Array, s: Array) -> Array:
+    """`log(x) / log(s)`."""
+    return jnp.log(x) / hidden(jnp.log(s), x)
+
+
+@scalar_op(Takes.FLOATS)
+def elu(x: Array, s: Array) -> Array:
+    """`s * (exp(x) - 1)` where `x` is below 0, else `x`."""
+    return jnp.where(x < 0, s * jnp.expm1(jnp.where(x < 0, x, 0)), x)
+
+
+@scalar_op(Takes.FLOATS)
+def elu_derivative(x: Array, s: Array) -> Array:
+    """`s * exp(x)` where `x` is below 0, else 1."""
+    return jnp.where(x < 0, s * jnp.exp(jnp.where(x < 0, x, 0)), 1)
+
+
+@scalar_op(Takes.FLOATS)
+def igamma(x: Array, s: Array) -> Array:
+    """The regularised lower incomplete gamma function P(a=x, s), like SciPy's `gammainc`."""
+    return incomplete_gamma(x, s, upper=False)
+
+
+@scalar_op(Takes.FLOATS)
+def igammac(x: Array, s: Array) -> Array:
+    """The complement of `igamma`, like SciPy's `gammaincc`."""
+    return incomplete_gamma(x, s, upper=True)

@@ -1,0 +1,112 @@
+"""How scalar ops line scalars up with an array, promote dtypes, and look from outside."""
+
+import inspect
+import itertools
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxops import scalar
+from tests.oracles import scalar as oracle
+from tests.support import ALL_DTYPES, assert_close, random_values
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32"])
+@pytest.mark.parametrize("shape", [(3, 37, 5, 3), (2, 3, 16, 48), (130, 1, 2, 2)])
+def test_every_set_of_axes(shape, dtype, backend, rng):
+    x = random_values(rng, shape, dtype)
+    sets = [axis for count in range(5) for axis in itertools.combinations(range(4), count)]
+    scalars = [random_values(rng, x.sum(axis).shape, dtype) for axis in sets]
+    got = jax.jit(
+        lambda x, all_s: [scalar.subtract(x, s, axis=a) for s, a in zip(all_s, sets, strict=True)]
+    )(x, scalars)
+    for result, s, axis in zip(got, scalars, sets, strict=True):
+        np.testing.assert_array_equal(result, x - np.expand_dims(s, axis), str(axis))
+
+
+@pytest.mark.parametrize("seed", range(32))
+def test_random_shapes_axes_and_dtypes(seed, backend):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([1, 2, 3, 4, 17, 96, 1031], rng.integers(1, 7))
+    while shape.prod() > 2**18:
+        shape[shape.argmax()] //= 5
+    axis = tuple(np.flatnonzero(rng.random(len(shape)) < 0.5))
+    x = random_values(rng, shape, rng.choice(ALL_DTYPES))
+    s = random_values(rng, x.sum(axis, keepdims=True).shape, rng.choice(ALL_DTYPES))
+    with jax.enable_x64(True):
+        got, promoted = scalar.maximum(x, s, axis=axis), jnp.result_type(x, s)
+    assert got.dtype == promoted
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(got, np.maximum(x.astype(promoted), s.astype(promoted)))
+
+
+def test_many_axes_that_are_held_by_turns(backend, rng):
+    x, axis = random_values(rng, (2,) * 14, "uint8"), tuple(range(0, 14, 2))
+    s = x.max(axis, keepdims=True) // 3 + random_values(rng, (1, 2) * 7, "uint8")
+    np.testing.assert_array_equal(scalar.bitwise_xor(x, s, axis=axis), x ^ s)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("name", ["add", "divide", "floor_divide", "less", "logical_or"])
+def test_promotion_is_jnps(name, x64):
+    with jax.enable_x64(x64):
+        arrays = [jnp.ones((), jax.dtypes.canonicalize_dtype(dtype)) for dtype in ALL_DTYPES]
+        values = [*arrays, True, 2, 2.5, jnp.asarray(2), jnp.asarray(2.5), np.float64(2)]
+        for x, s in itertools.product(values, repeat=2):
+            ours = jax.eval_shape(lambda x=x, s=s: getattr(scalar, name)(x, s))
+            theirs = jax.eval_shape(getattr(jnp, name), x, s)
+            assert ours.dtype == theirs.dtype, (x, s)
+            assert ours.weak_type == theirs.weak_type or name != "add", (x, s)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_python_scalars_with_16_bit_floats(wrap, backend):
+    assert_close(
+        wrap(scalar.multiply)(np.float16([0.01]), 65536), [np.float16(0.01).item() * 65536]
+    )
+    for dtype in (jnp.float16, jnp.bfloat16):
+        x = np.array([0.1, 0.3]).astype(dtype)
+        assert wrap(scalar.equal)(x, 0.1).tolist() == [True, False]
+        assert wrap(scalar.step)(x, 0.3).tolist() == [0, 0]
+
+
+def test_x_is_converted_to_the_promoted_dtype_first(backend):
+    assert scalar.equal(np.int32([2049, 2050]), np.float16(2048)).tolist() == [True, False]
+    assert scalar.multiply(np.int32([3]), 2.5).tolist() == [7.5]
+    assert scalar.step(np.int8([2, 3]), 2.5).tolist() == [0, 1]
+    assert scalar.subtract(5, np.uint8(7)).tolist() == 254
+    assert scalar.divide(np.uint8([150]), 300).tolist() == [0.5]
+    assert scalar.logical_and(np.uint8([1, 0]), 256).tolist() == [True, False]
+    assert scalar.add([1.0], 2**70).tolist() == [2.0**70]
+
+
+def test_replace_where_compares_and_replaces_in_their_own_dtypes(backend):
+    x = np.int32([2, 3, 2**24 + 1])
+    assert scalar.replace_where(x, 0, "less", 2.5).tolist() == [0, 3, 2**24 + 1]
+    assert scalar.replace_where(x, 0.5, "greater", 2**24).tolist() == [2, 3, 0.5]
+
+
+def test_eps_may_be_mapped(backend):
+    close = jax.vmap(lambda eps: scalar.matches(np.float32([1, 2, 3]), 1, "close", eps=eps))
+    assert close(np.float32([0, 1.5, 2])).sum(axis=1).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "name", sorted(set(oracle.ON_FLOATS) - {"log_base", "reverse_divide", "reverse_fmod"})
+)
+def test_derivatives_at_kinks_are_finite(name, backend):
+    x = np.float32([0, 2, 6] if "power" in name else [0, -2, 2, 1, 6, 200])
+    slopes = jax.jit(jax.grad(lambda *args: getattr(scalar, name)(*args).sum(), (0, 1)))(x, 2.0)
+    assert all(np.isfinite(slope).all() for slope in slopes)
+
+
+@pytest.mark.parametrize("name", scalar.__all__)
+def test_each_function_has_its_own_name_signature_and_docstring(name):
+    function = getattr(scalar, name)
+    assert function.__name__ == name
+    assert list(inspect.signature(function).parameters)[:2] == ["x", "s"]
+    assert [getattr(scalar, other).__doc__ for other in scalar.__all__].count(function.__doc__) == 1
+    assert pickle.loads(pickle.dumps(function)) is function

@@ -1,0 +1,136 @@
+// Finds the scalars that go with a thread's neighbouring elements of x.
+#pragma once
+
+#include "common/dispatch.cuh"
+#include "common/divisor.cuh"
+#include "common/vector.cuh"
+#include "kernels/scalar/scalar.h"
+
+namespace jaxops::scalar_ops {
+
+// An operand with its neighbouring axes merged where they can be, so that they are by turns held
+// and not. Each then has at least 2 entries, and no card has room for an x with more axes than
+// this.
+struct Pattern {
+  static constexpr int kMaxAxes = 38;
+
+  explicit Pattern(const Operand& operand) : data(operand.data), dtype(operand.dtype) {
+    std::vector<Operand::Axis> merged;
+    for (const Operand::Axis& axis : operand.axes) {
+      if (axis.size == 1) continue;
+      if (!merged.empty() && axis.stride == merged.back().size * merged.back().stride) {
+        merged.back().size *= axis.size;
+      } else {
+        merged.push_back(axis);
+      }
+    }
+    while (merged.size() < 2) merged.push_back({1, 0});
+    rank = merged.size();
+    for (int a = 0; a < rank && a < kMaxAxes; ++a)
+      axes[a] = {Divisor<int64_t>(merged[a].size), merged[a].stride};
+  }
+
+  // The offset of the scalar at `index`, counted in steps of axis `first`.
+  __device__ int64_t offset(int64_t index, int first) const {
+    int64_t offset = 0;
+#pragma unroll 1
+    for (int a = first; a < rank - 1; ++a) {
+      const auto [slower, position] = axes[a].size.divide(index);
+      offset += position * axes[a].stride;
+      index = slower;
+    }
+    return offset + index * axes[rank - 1].stride;
+  }
+
+  const void* data;
+  DType dtype;
+  int rank;
+  struct {
+    Divisor<int64_t> size;
+    int64_t stride;
+  } axes[kMaxAxes];
+};
+
+template <class T>
+struct ComputedIn {
+  template <class Stored>
+  static constexpr bool kKeeps = compute_dtype(dtype_of<Stored>()) == dtype_of<T>();
+};
+
+template <class T, int kCount>
+class Scalars {
+ public:
+  // Reads the scalars of `valid` elements from `first`. The rest of `values` is arbitrary.
+  __device__ __forceinline__ void fetch(const Pattern& pattern, int64_t first, int valid) {
+    const Divisor<int64_t>& run = pattern.axes[0].size;
+    const int64_t stride = pattern.axes[0].stride;
+    const int64_t run_index = run.quotient(first), position = first - run_index * run.value();
+    const int64_t run_offset = pattern.offset(run_index, 1);
+    const bool in_one_run = run.value() - position >= valid;
+    const bool held = in_one_run && stride == 0;
+    const bool cycles = pattern.rank == 2 && pattern.axes[1].stride == 0;
+
+    // One scalar for each image, or for each of a few channels, is often what the thread had last.
+    const int64_t offset = run_offset + position * stride;
+    const int64_t key = held || cycles ? offset : -1;
+    if (key >= 0 && key == key_) return;
+    key_ = key;
+
+    dispatch(filter<ComputedIn<T>>(AllTypes()), pattern.dtype, [&](auto type) {
+      using Stored = typename decltype(type)::type;
+      const Stored* scalars = static_cast<const Stored*>(pattern.data);
+      if (held) {
+        const T scalar = static_cast<T>(scalars[offset]);
+#pragma unroll
+        for (T& value : values) value = scalar;
+        return;
+      }
+      if constexpr (constexpr int kBytes = sizeof(Stored) * kCount; kBytes <= kVectorBytes) {
+        if (in_one_run && stride == 1 && valid == kCount &&
+            misalignment(scalars + offset) % kBytes == 0) {
+          const char* bytes = reinterpret_cast<const char*>(scalars + offset);
+          return unpack_values<Stored>(load_bytes(bytes, kBytes, kBytes), values);
+        }
+      }
+      walk(pattern, scalars, run_index, position, offset, valid, cycles);
+    });
+  }
+
+  T values[kCount];
+
+ private:
+  template <class Stored>
+  __device__ __forceinline__ void walk(const Pattern& pattern, const Stored* scalars,
+                                       int64_t run_index, int64_t position, int64_t offset,
+                                       int valid, bool cycles) {
+    const auto& [run, stride] = pattern.axes[0];
+    const auto& [runs, run_stride] = pattern.axes[1];
+    const int64_t runs_left = runs.value() - runs.divide(run_index).remainder;
+    if (cycles || runs_left * run.value() - position >= kCount) {
+      // Within the two fastest axes, each step is one of two.
+      const Stored* next = scalars + offset;
+      const int64_t to_next_run = run_stride - (run.value() - 1) * stride;
+      const int length = min(run.value(), int64_t{kCount});
+      int left = min(run.value() - position, int64_t{kCount});
+#pragma unroll
+      for (T& value : values) {
+        value = static_cast<T>(*next);
+        next += --left == 0 ? to_next_run : stride;
+        if (left == 0) left = length;
+      }
+      return;
+    }
+    const int64_t first = run_index * run.value() + position;
+#pragma unroll 1
+    for (int i = 0; i < kCount; ++i) {
+      // Shifting them along keeps the values in registers, which indexing by i would not.
+#pragma unroll
+      for (int j = 0; j + 1 < kCount; ++j) values[j] = values[j + 1];
+      if (i < valid) values[kCount - 1] = static_cast<T>(scalars[pattern.offset(first + i, 0)]);
+    }
+  }
+
+  int64_t key_ = -1;
+};
+
+}  // namespace jaxops::scalar_ops
