@@ -10,7 +10,7 @@ import jax
 from benchmarks.row import uniform
 
 BATCHES = 5
-BATCH_SECONDS = 0.02
+BATCH_SECONDS = 0.04
 
 
 def seconds_per_call(

@@ -133,6 +133,17 @@ def test_division_is_true_division(backend, rng):
     np.testing.assert_array_equal(scalar.divide(x, x[:, 0], axis=1), x / x[:, :1])
 
 
+def test_power_is_accurate_over_the_whole_range(backend, rng):
+    x = np.float32(np.exp(rng.uniform(-1, 1, 10**5) * 10.0 ** rng.uniform(-5, 1.9, 10**5)))
+    with np.errstate(divide="ignore"):
+        s = np.float32(rng.uniform(-85, 85, x.shape) / np.log(x.astype(float))).clip(-1e7, 1e7)
+    expected = x.astype(float) ** s
+    np.testing.assert_allclose(scalar.power(x, s, axis=()), expected, 4 * 2.0**-23)
+    whole = np.float32(np.arange(-60, 61))
+    for exponent in (1, 2, 3):
+        np.testing.assert_allclose(scalar.power(whole, exponent), whole**exponent, 2.0**-23)
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-9)])
 def test_igamma_over_many_scales(dtype, tolerance, backend):
     a = np.tile(np.logspace(-3, 12, 46), (9, 1)).astype(dtype)

@@ -41,6 +41,13 @@ __device__ inline double minimum(double a, double b) {
   return isnan(a) || isnan(b) ? a + b : fmin(a, b);
 }
 
+// To 1 ulp, with subnormal numbers taken as zero.
+__device__ inline float fast_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 template <class T>
 __device__ T clamp(T x, T low, T high) {
   return minimum(maximum(x, low), high);

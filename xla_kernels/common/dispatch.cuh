@@ -18,7 +18,7 @@ struct Type {
 template <class... Ts>
 struct TypeList {};
 
-using AllTypes = TypeList<float, __nv_bfloat16, int32_t, uint8_t, bool, __half, int8_t, int16_t,
+using AllTypes = TypeList<float, int32_t, __nv_bfloat16, uint8_t, bool, __half, int8_t, int16_t,
                           uint16_t, uint32_t, int64_t, uint64_t, double>;
 
 template <class... As, class... Bs>

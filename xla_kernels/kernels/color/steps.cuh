@@ -29,12 +29,6 @@ struct Extremes {
   T high, low, chroma;
 };
 
-__device__ inline float fast_reciprocal(float x) {
-  float result;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
-
 // Each channel is a trapezoid wave of the hue. Kept in units of chroma, it needs no division.
 // `phases` are in sixths of a turn from each channel's peak, from -3 to 3 like the hue, so that
 // the sum stays within the two periods that the nested abs covers.

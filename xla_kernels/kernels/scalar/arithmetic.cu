@@ -52,7 +52,7 @@ SCALAR_OP(rotate_right, kIntegers) { return rotated_left<T>(x, -wrapping(s), con
 }  // namespace
 
 std::optional<cudaError_t> run_arithmetic(cudaStream_t stream, const Call& call) {
-  return traverse<SCALAR_FAMILY(NoOperands)>(stream, call);
+  return traverse<SCALAR_FAMILY(NoOperands, 2)>(stream, call);
 }
 
 }  // namespace jaxops::scalar_ops

@@ -41,7 +41,7 @@ SCALAR_OP(not_finite, kAny) { return !is_finite(x); }
 }  // namespace
 
 std::optional<cudaError_t> run_condition(cudaStream_t stream, const Call& call) {
-  return traverse<SCALAR_FAMILY(ConditionOperands)>(stream, call);
+  return traverse<SCALAR_FAMILY(ConditionOperands, 4)>(stream, call);
 }
 
 }  // namespace jaxops::scalar_ops

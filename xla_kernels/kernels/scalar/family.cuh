@@ -2,7 +2,7 @@
 //
 //   SCALAR_OP(add, kAny) { return x + s; }
 //   ...
-//   traverse<SCALAR_FAMILY(NoOperands)>(stream, call);
+//   traverse<SCALAR_FAMILY(NoOperands, 2)>(stream, call);
 //
 // The body sees `x` and `s` in the compute type T, and a `context`. A family shares its kernels, so
 // its dearest op sets the registers that all of them take.
@@ -53,15 +53,17 @@ constexpr int kFirstNumber = __COUNTER__ + 1;
   template <class T>                                             \
   __device__ __forceinline__ T name##_op::operator()(T x, T s, Context<T> context) const
 
-#define SCALAR_FAMILY(Operands) \
-  Family<Operands, std::make_integer_sequence<int, __COUNTER__ - kFirstNumber>>
+// Few groups for a thread suit the memory best, and many spread its set-up over more elements.
+#define SCALAR_FAMILY(Operands, min_groups) \
+  Family<Operands, min_groups, std::make_integer_sequence<int, __COUNTER__ - kFirstNumber>>
 
-template <class MoreOperands, class Numbers>
+template <class MoreOperands, int kGroups, class Numbers>
 struct Family;
 
-template <class MoreOperands, int... kNumbers>
-struct Family<MoreOperands, std::integer_sequence<int, kNumbers...>> {
+template <class MoreOperands, int kGroups, int... kNumbers>
+struct Family<MoreOperands, kGroups, std::integer_sequence<int, kNumbers...>> {
   using Operands = MoreOperands;
+  static constexpr int kMinGroups = kGroups;
 
   template <class T, int kNumber>
   static constexpr bool kTakes = Numbered<kNumber>::kTraits & (kIsFloat<T> ? kFloats : kIntegers);

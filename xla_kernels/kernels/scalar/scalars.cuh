@@ -14,7 +14,9 @@ namespace jaxops::scalar_ops {
 struct Pattern {
   static constexpr int kMaxAxes = 38;
 
-  explicit Pattern(const Operand& operand) : data(operand.data), dtype(operand.dtype) {
+  // `step` is the distance from one of a thread's groups of elements to the next.
+  explicit Pattern(const Operand& operand, int step = 1)
+      : data(operand.data), dtype(operand.dtype) {
     std::vector<Operand::Axis> merged;
     for (const Operand::Axis& axis : operand.axes) {
       if (axis.size == 1) continue;
@@ -26,6 +28,10 @@ struct Pattern {
     }
     while (merged.size() < 2) merged.push_back({1, 0});
     rank = merged.size();
+    slowest_stride = merged.back().stride;
+    starts_held = merged[0].stride == 0;
+    cycles = rank == 2 && !starts_held && slowest_stride == 0;
+    repeats = cycles && step % merged[0].size == 0;
     for (int a = 0; a < rank && a < kMaxAxes; ++a)
       axes[a] = {Divisor<int64_t>(merged[a].size), merged[a].stride};
   }
@@ -39,12 +45,16 @@ struct Pattern {
       offset += position * axes[a].stride;
       index = slower;
     }
-    return offset + index * axes[rank - 1].stride;
+    return offset + index * slowest_stride;
   }
 
   const void* data;
   DType dtype;
   int rank;
+  int64_t slowest_stride;
+  bool starts_held;  // along the fastest axis
+  bool cycles;       // through the same scalars all along x, as for channels last
+  bool repeats;      // at every step
   struct {
     Divisor<int64_t> size;
     int64_t stride;
@@ -60,39 +70,32 @@ struct ComputedIn {
 template <class T, int kCount>
 class Scalars {
  public:
-  // Reads the scalars of `valid` elements from `first`. The rest of `values` is arbitrary.
-  __device__ __forceinline__ void fetch(const Pattern& pattern, int64_t first, int valid) {
+  // Reads the scalars of `valid` elements from `first`; the rest of `values` is arbitrary. Returns
+  // whether they also serve the groups that follow at the pattern's `step`, for `span` elements.
+  __device__ __forceinline__ bool fetch(const Pattern& pattern, int64_t first, int valid,
+                                        int span = kCount) {
     const Divisor<int64_t>& run = pattern.axes[0].size;
     const int64_t stride = pattern.axes[0].stride;
     const int64_t run_index = run.quotient(first), position = first - run_index * run.value();
-    const int64_t run_offset = pattern.offset(run_index, 1);
-    const bool in_one_run = run.value() - position >= valid;
-    const bool held = in_one_run && stride == 0;
-    const bool cycles = pattern.rank == 2 && pattern.axes[1].stride == 0;
-
-    // One scalar for each image, or for each of a few channels, is often what the thread had last.
-    const int64_t offset = run_offset + position * stride;
-    const int64_t key = held || cycles ? offset : -1;
-    if (key >= 0 && key == key_) return;
-    key_ = key;
-
-    dispatch(filter<ComputedIn<T>>(AllTypes()), pattern.dtype, [&](auto type) {
+    const int64_t run_offset = pattern.offset(run_index, 1), left_in_run = run.value() - position;
+    return dispatch(filter<ComputedIn<T>>(AllTypes()), pattern.dtype, [&](auto type) {
       using Stored = typename decltype(type)::type;
       const Stored* scalars = static_cast<const Stored*>(pattern.data);
-      if (held) {
-        const T scalar = static_cast<T>(scalars[offset]);
+      if (pattern.starts_held && left_in_run >= valid) {
+        const T scalar = static_cast<T>(scalars[run_offset]);
 #pragma unroll
         for (T& value : values) value = scalar;
-        return;
+        return left_in_run >= span;
       }
+      const int64_t offset = run_offset + position * stride;
       if constexpr (constexpr int kBytes = sizeof(Stored) * kCount; kBytes <= kVectorBytes) {
-        if (in_one_run && stride == 1 && valid == kCount &&
-            misalignment(scalars + offset) % kBytes == 0) {
-          const char* bytes = reinterpret_cast<const char*>(scalars + offset);
-          return unpack_values<Stored>(load_bytes(bytes, kBytes, kBytes), values);
+        if (left_in_run >= kCount && stride == 1 && misalignment(scalars + offset) % kBytes == 0) {
+          unpack_values<Stored>(load_aligned(scalars + offset, kBytes), values);
+          return pattern.repeats;
         }
       }
-      walk(pattern, scalars, run_index, position, offset, valid, cycles);
+      walk(pattern, scalars, run_index, position, offset, valid);
+      return pattern.repeats;
     });
   }
 
@@ -102,11 +105,11 @@ class Scalars {
   template <class Stored>
   __device__ __forceinline__ void walk(const Pattern& pattern, const Stored* scalars,
                                        int64_t run_index, int64_t position, int64_t offset,
-                                       int valid, bool cycles) {
+                                       int valid) {
     const auto& [run, stride] = pattern.axes[0];
     const auto& [runs, run_stride] = pattern.axes[1];
-    const int64_t runs_left = runs.value() - runs.divide(run_index).remainder;
-    if (cycles || runs_left * run.value() - position >= kCount) {
+    if (pattern.cycles ||
+        (runs.value() - runs.divide(run_index).remainder) * run.value() - position >= kCount) {
       // Within the two fastest axes, each step is one of two.
       const Stored* next = scalars + offset;
       const int64_t to_next_run = run_stride - (run.value() - 1) * stride;
@@ -129,8 +132,6 @@ class Scalars {
       if (i < valid) values[kCount - 1] = static_cast<T>(scalars[pattern.offset(first + i, 0)]);
     }
   }
-
-  int64_t key_ = -1;
 };
 
 }  // namespace jaxops::scalar_ops

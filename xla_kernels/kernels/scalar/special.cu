@@ -2,6 +2,7 @@
 // their jnp twins. Helpers that are not inlined keep the kernels small.
 #include "kernels/scalar/family.cuh"
 #include "kernels/scalar/igamma.cuh"
+#include "kernels/scalar/power.cuh"
 
 namespace jaxops::scalar_ops {
 namespace {
@@ -30,7 +31,7 @@ __device__ bool signs_differ(T remainder, T s) {
 
 // Integers wrap, and a negative power of one is rounded toward zero.
 template <class T>
-__device__ __noinline__ T power(T x, T exponent) {
+__device__ __noinline__ T any_power(T x, T exponent) {
   if constexpr (kIsFloat<T>) {
     return pow(x, exponent);
   } else {
@@ -41,6 +42,14 @@ __device__ __noinline__ T power(T x, T exponent) {
     }
     return result;
   }
+}
+
+template <class T>
+__device__ __forceinline__ T power(T x, T exponent) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (float result; try_power(x, exponent, result)) return result;
+  }
+  return any_power(x, exponent);
 }
 
 template <class T>
@@ -82,15 +91,13 @@ SCALAR_OP(fmod, kAny) { return truncated_remainder(x, s); }
 SCALAR_OP(reverse_fmod, kAny) { return truncated_remainder(s, x); }
 SCALAR_OP(ieee_remainder, kFloats) { return ieee_remainder(x, s); }
 
-SCALAR_OP(power, kAny) {
-  if constexpr (std::is_same_v<T, float>) return powf(x, s);
-  return power(x, s);
-}
+SCALAR_OP(power, kAny) { return power(x, s); }
 
 SCALAR_OP(reverse_power, kAny) { return power(s, x); }
 SCALAR_OP(power_derivative, kAny) {
-  const bool vanishes = kIsFloat<T> ? s == 0 && x == 0 : is_negative(s) && magnitude(x) != 1;
-  return vanishes ? 0 : wrapping(s) * wrapping(power<T>(x, wrapping(s) - 1));
+  if (kIsFloat<T> ? s == 0 && x == 0 : is_negative(s) && magnitude(x) != 1)
+    return kIsFloat<T> ? s : 0;
+  return wrapping(s) * wrapping(power<T>(x, wrapping(s) - 1));
 }
 SCALAR_OP(reverse_arctan2, kFloats) { return arctan2(s, x); }
 SCALAR_OP(log_base, kFloats) { return log(x) / log(s); }
@@ -102,7 +109,7 @@ SCALAR_OP(igammac, kFloats) { return incomplete_gamma(x, s, /*upper=*/true); }
 }  // namespace
 
 std::optional<cudaError_t> run_special(cudaStream_t stream, const Call& call) {
-  return traverse<SCALAR_FAMILY(NoOperands)>(stream, call);
+  return traverse<SCALAR_FAMILY(NoOperands, 4)>(stream, call);
 }
 
 }  // namespace jaxops::scalar_ops

@@ -12,26 +12,12 @@
 
 namespace jaxops::scalar_ops {
 
-#ifndef SC_THREADS
-#define SC_THREADS 96
-#endif
-#ifndef SC_G4
-#define SC_G4 2
-#endif
-#ifndef SC_G8
-#define SC_G8 2
-#endif
-#ifndef SC_G16
-#define SC_G16 4
-#endif
 // A multiple of 3, so that with three channels all of a thread's groups have the same scalars.
-constexpr int kThreads = SC_THREADS;
+constexpr int kThreads = 96;
 
 // Longer groups take more registers, so fewer threads fit, and each must keep more in flight.
-template <int kCount>
-constexpr int kGroupsPerThread = kCount == 16  ? SC_G16
-                                 : kCount == 8 ? SC_G8
-                                               : SC_G4;
+template <class Family, int kCount>
+constexpr int kGroupsPerThread = std::max(Family::kMinGroups, kCount == 16 ? 6 : kCount / 4 + 1);
 
 template <class T>
 constexpr bool kIsFloat = std::is_floating_point_v<T>;
@@ -49,7 +35,9 @@ struct Context {
 struct Arrays {
   DeviceArray x, out;
   int x_bytes, out_bytes;  // of an element
+  unsigned whole_blocks;   // the first that many have only whole, aligned groups
   DType promoted;
+  bool narrows;  // whether x must be rounded to a 16-bit float
   int bits, op;
 };
 
@@ -62,6 +50,13 @@ struct ConditionOperands {
   Pattern eps, replacement;
 };
 
+template <class Family>
+constexpr bool kIsCondition = std::is_same_v<typename Family::Operands, ConditionOperands>;
+
+// Left alone (0), the compiler takes more registers for bytes than they need.
+template <class Family, int kCount>
+constexpr int kMinResidentBlocks = kCount == 16 && !kIsCondition<Family> ? 8 : 0;
+
 template <class T, int kCount>
 struct FitsGroup {
   template <class Stored>
@@ -70,35 +65,48 @@ struct FitsGroup {
 };
 
 template <class Family, class T, int kCount>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kMinResidentBlocks<Family, kCount>)
     scalar_kernel(const Arrays arrays, const __grid_constant__ Pattern pattern,
                   const __grid_constant__ typename Family::Operands operands) {
-  constexpr int kGroups = kGroupsPerThread<kCount>, kStride = kThreads * kCount;
+  constexpr int kGroups = kGroupsPerThread<Family, kCount>, kStride = kThreads * kCount;
+  constexpr int kSpan = kGroups * kStride;
   constexpr auto kStoredTypes = filter<FitsGroup<T, kCount>>(AllTypes());
-  constexpr bool kIsCondition = std::is_same_v<typename Family::Operands, ConditionOperands>;
-  int64_t first = int64_t{blockIdx.x} * kGroups * kStride + threadIdx.x * kCount;
-  int left = min(arrays.x.size - first, int64_t{kGroups * kStride});
+  int64_t first = int64_t{blockIdx.x} * kSpan + threadIdx.x * kCount;
+  const char* source = static_cast<const char*>(arrays.x.data) + first * arrays.x_bytes;
+  char* target = static_cast<char*>(arrays.out.data) + first * arrays.out_bytes;
+  const bool is_whole = blockIdx.x < arrays.whole_blocks;
+  int left = is_whole ? kSpan : min(arrays.x.size - first, int64_t{kSpan});
 
   uint4 pending[kGroups];
+  const auto load = [&](auto one_group) {
 #pragma unroll
-  for (int group = 0; group < kGroups; ++group) {
-    const char* source = static_cast<const char*>(arrays.x.data) + first * arrays.x_bytes;
-    pending[group] = load_bytes(source + group * kStride * arrays.x_bytes, kCount * arrays.x_bytes,
-                                min(left - group * kStride, kCount) * arrays.x_bytes);
+    for (int group = 0; group < kGroups; ++group) pending[group] = one_group(group * kStride);
+  };
+  if (!is_whole) {
+    load([&](int at) {
+      return load_bytes(source + at * arrays.x_bytes, min(left - at, kCount) * arrays.x_bytes);
+    });
+  } else if (kCount * arrays.x_bytes == kVectorBytes) {
+    load([&](int at) { return load_aligned(source + at * kVectorBytes / kCount, kVectorBytes); });
+  } else {
+    load([&](int at) {
+      return load_aligned(source + at * arrays.x_bytes, kCount * arrays.x_bytes);
+    });
   }
 
   Scalars<T, kCount> s;
+  bool has_s = false;
 #pragma unroll 1
-  for (; left > 0; left -= kStride, first += kStride) {
+  for (; left > 0; left -= kStride, first += kStride, target += kStride * arrays.out_bytes) {
     const int valid = min(left, kCount);
-    s.fetch(pattern, first, valid);
-    T x[kCount], y[kCount];
+    if (!has_s) has_s = s.fetch(pattern, first, valid, left);
+    T x[kCount];
     dispatch(kStoredTypes, arrays.x.dtype,
              [&](auto type) { unpack_values<typename decltype(type)::type>(pending[0], x); });
 #pragma unroll
     for (int group = 0; group + 1 < kGroups; ++group) pending[group] = pending[group + 1];
     if constexpr (std::is_same_v<T, float>) {
-      if (arrays.bits == 16 && arrays.x.dtype != arrays.promoted) {
+      if (arrays.narrows) {
         dispatch(TypeList<__half, __nv_bfloat16>(), arrays.promoted, [&](auto type) {
 #pragma unroll
           for (T& value : x) value = static_cast<typename decltype(type)::type>(value);
@@ -106,30 +114,65 @@ __global__ void __launch_bounds__(kThreads)
       }
     }
 
+    std::conditional_t<kIsCondition<Family>, unsigned, T> y[kCount];
     Family::template dispatch<T>(arrays.op, [&](auto functor) {
       Scalars<typename Context<T>::Real, kCount> eps = {};
-      if constexpr (kIsCondition) {
+      if constexpr (kIsCondition<Family>) {
         if (functor.kTraits & kWithEps) eps.fetch(operands.eps, first, valid);
       }
 #pragma unroll
-      for (int i = 0; i < kCount; ++i)
-        y[i] = functor(x[i], s.values[i], {arrays.bits, eps.values[i]});
-    });
-    if constexpr (kIsCondition) {
-      if (operands.replacement.data) {
-        Scalars<T, kCount> replacement;
-        replacement.fetch(operands.replacement, first, valid);
-#pragma unroll
-        for (int i = 0; i < kCount; ++i) y[i] = y[i] != 0 ? replacement.values[i] : x[i];
+      for (int i = 0; i < kCount; ++i) {
+        const T result = functor(x[i], s.values[i], {arrays.bits, eps.values[i]});
+        if constexpr (kIsCondition<Family>) {
+          y[i] = result != 0;
+        } else {
+          y[i] = result;
+        }
       }
-    }
-
-    const uint4 bytes = dispatch(kStoredTypes, arrays.out.dtype, [&](auto type) {
-      return pack_values<typename decltype(type)::type>(y);
     });
-    store_bytes(static_cast<char*>(arrays.out.data) + first * arrays.out_bytes, bytes,
-                kCount * arrays.out_bytes, valid * arrays.out_bytes);
+
+    const auto packed = [&](const T(&values)[kCount]) {
+      return dispatch(kStoredTypes, arrays.out.dtype, [&](auto type) {
+        return pack_values<typename decltype(type)::type>(values);
+      });
+    };
+    uint4 bytes;
+    if constexpr (!kIsCondition<Family>) {
+      bytes = packed(y);
+    } else if (!operands.replacement.data) {
+      bytes = pack_values<uint8_t>(y);
+    } else {
+      Scalars<T, kCount> replacement;
+      replacement.fetch(operands.replacement, first, valid);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) x[i] = y[i] ? replacement.values[i] : x[i];
+      bytes = packed(x);
+    }
+    if (is_whole) {
+      store_aligned(target, bytes, kCount * arrays.out_bytes);
+    } else {
+      store_bytes(target, bytes, valid * arrays.out_bytes);
+    }
   }
+}
+
+template <class Family, class T, int kCount>
+cudaError_t launch_scalar_kernel(cudaStream_t stream, const Call& call, int op) {
+  constexpr int kSpan = kGroupsPerThread<Family, kCount> * kThreads * kCount;
+  const bool is_aligned = misalignment(call.x.data) == 0 && misalignment(call.out.data) == 0;
+  const bool narrows =
+      is_float(call.promoted) && size_of(call.promoted) == 2 && call.x.dtype != call.promoted;
+  const Arrays arrays = {call.x,
+                         call.out,
+                         size_of(call.x.dtype),
+                         size_of(call.out.dtype),
+                         static_cast<unsigned>(is_aligned ? call.x.size / kSpan : 0),
+                         call.promoted,
+                         narrows,
+                         8 * size_of(call.promoted),
+                         op};
+  return launch(scalar_kernel<Family, T, kCount>, {ceil_div(call.x.size, kSpan), kThreads}, stream,
+                arrays, Pattern(call.s, kThreads * kCount), typename Family::Operands(call));
 }
 
 template <class Family>
@@ -141,28 +184,17 @@ std::optional<cudaError_t> traverse(cudaStream_t stream, const Call& call) {
         const int op = Family::template find<T>(call.op);
         if (op < 0) return std::nullopt;
         if (call.x.size == 0) return cudaSuccess;
-        const Arrays arrays = {call.x,
-                               call.out,
-                               size_of(call.x.dtype),
-                               size_of(call.out.dtype),
-                               call.promoted,
-                               8 * size_of(call.promoted),
-                               op};
-        const auto run = [&](auto count) {
-          const Grid grid = {ceil_div(call.x.size, kThreads * kGroupsPerThread<count> * count),
-                             kThreads};
-          return launch(scalar_kernel<Family, T, count>, grid, stream, arrays, Pattern(call.s),
-                        typename Family::Operands(call));
-        };
-        const int widest = std::max({arrays.x_bytes, arrays.out_bytes, size_of(call.promoted)});
+        const int widest =
+            std::max({size_of(call.x.dtype), size_of(call.out.dtype), size_of(call.promoted)});
         if constexpr (sizeof(T) == 4) {
           if constexpr (!kIsFloat<T>) {
-            if (widest == 1) return run(std::integral_constant<int, 16>());
+            if (widest == 1) return launch_scalar_kernel<Family, T, 16>(stream, call, op);
           }
-          if (widest == 2) return run(std::integral_constant<int, 8>());
-          if (widest == 4) return run(std::integral_constant<int, 4>());
+          if (widest == 2) return launch_scalar_kernel<Family, T, 8>(stream, call, op);
+          if (widest == 4) return launch_scalar_kernel<Family, T, 4>(stream, call, op);
         }
-        if constexpr (sizeof(T) == 8 || kIsFloat<T>) return run(std::integral_constant<int, 2>());
+        if constexpr (sizeof(T) == 8 || kIsFloat<T>)
+          return launch_scalar_kernel<Family, T, 2>(stream, call, op);
         return std::nullopt;
       });
 }

@@ -7,11 +7,8 @@
 namespace jaxops::space_batch {
 namespace {
 
-#ifndef SB_AT_ONCE
-#define SB_AT_ONCE 2
-#endif
 constexpr int kThreads = 128;
-constexpr int kAtOnce = SB_AT_ONCE;
+constexpr int kAtOnce = 2;
 
 // Strides are in units. The pixel and the images are axes here too, with a block of 1.
 template <class Int>

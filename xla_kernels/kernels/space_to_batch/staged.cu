@@ -14,11 +14,8 @@
 namespace jaxops::space_batch {
 namespace {
 
-#ifndef SB_TILE
-#define SB_TILE 3072
-#endif
 constexpr int kWarpsPerBlock = 2;
-constexpr int kTileBytes = SB_TILE;
+constexpr int kTileBytes = 3072;
 constexpr int kMaxBlock = 32, kMinBlocksPerTile = 4;
 constexpr int kRowGap = 3 * kVectorBytes;  // for a row's misalignment, and its widening
 constexpr int kBankBytes = 128;
@@ -92,17 +89,25 @@ struct Tiling {
   } axes[kMaxSpatialAxes - 1];  // the fastest first
 };
 
-// A row's share of a tile. Pixels are counted from the tile's first.
+// The part of a row that is in a tile and isn't padding.
 struct Row {
-  int end;                   // it begins where the one before it ends
-  int real_begin, real_end;  // the part that isn't padding
-  int64_t start;             // of that part, in bytes of space
-
-  __device__ Row of_lane(int lane) const {
-    return {__shfl_sync(kWholeWarp, end, lane), __shfl_sync(kWholeWarp, real_begin, lane),
-            __shfl_sync(kWholeWarp, real_end, lane), __shfl_sync(kWholeWarp, start, lane)};
-  }
+  int begin, end;  // in pixels from the tile's first
+  int64_t start;   // in bytes of space
 };
+
+template <int kUnits, class Unit>
+__device__ void copy_pixel(Unit* target, const Unit* source, int units) {
+  if constexpr (kUnits > 0) {
+    Unit values[kUnits];
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) values[i] = source[i];
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) target[i] = values[i];
+  } else {
+#pragma unroll 2
+    for (int i = 0; i < units; ++i) target[i] = source[i];
+  }
+}
 
 __device__ inline bool is_inside(int64_t start, int bytes, int64_t buffer_bytes) {
   return start >= kVectorBytes && start + bytes + kVectorBytes <= buffer_bytes;
@@ -142,77 +147,74 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize)
   }
 
   const auto [first_row, skipped] = tiling.blocks_per_row.divide(first_block);
-  const int64_t origin = (lane() * tiling.last.blocks - skipped) * block;
-  const int64_t real_origin = origin + tiling.last.before;
+  const int64_t origin = (lane() * tiling.last.blocks - skipped) * block + tiling.last.before;
   const int64_t row_start = tiling.row_start(first_row + lane(), offsets);
   const auto in_tile = [&](int64_t pixel) -> int {
     return min(max(pixel, int64_t{0}), int64_t{pixels});
   };
-  Row mine = {in_tile(origin + tiling.last.blocks * block), in_tile(real_origin)};
-  mine.real_end = row_start < 0 ? mine.real_begin : in_tile(real_origin + tiling.last.size);
-  mine.start =
-      example * tiling.example_bytes + row_start + (mine.real_begin - real_origin) * pixel_bytes;
-  const int rows = __popc(__ballot_sync(kWholeWarp, origin < pixels));
-
-  const auto slot = [&](int index, const Row& row) {
-    return rows_room + (row.real_begin * pixel_bytes & -kVectorBytes) + index * kRowGap;
-  };
+  Row mine = {in_tile(origin), in_tile(origin + tiling.last.size)};
+  mine.start = example * tiling.example_bytes + row_start + (mine.begin - origin) * pixel_bytes;
+  const unsigned real_rows = __ballot_sync(kWholeWarp, row_start >= 0 && mine.begin < mine.end);
+  const unsigned ends = mine.begin | mine.end << 16;
   const auto each_real_row = [&](auto function) {
 #pragma unroll 1
-    for (int index = 0; index < rows; ++index) {
-      const Row row = mine.of_lane(index);
-      const int bytes = (row.real_end - row.real_begin) * pixel_bytes;
-      if (bytes > 0) function(slot(index, row), row.start, bytes);
+    for (unsigned rows = real_rows; rows != 0; rows &= rows - 1) {
+      const int index = __ffs(rows) - 1;
+      const unsigned its_ends = __shfl_sync(kWholeWarp, ends, index);
+      const Row row = {int(its_ends & 0xffff), int(its_ends >> 16),
+                       __shfl_sync(kWholeWarp, mine.start, index)};
+      function(rows_room + (row.begin * pixel_bytes & -kVectorBytes) + index * kRowGap, row);
     }
   };
   if constexpr (kToBatch) {
-    each_real_row([&](char* shared, int64_t start, int bytes) {
-      begin_stage_in(shared, space + start, bytes, is_inside(start, bytes, tiling.space_bytes));
+    each_real_row([&](char* shared, const Row& row) {
+      const int bytes = (row.end - row.begin) * pixel_bytes;
+      begin_stage_in(shared, space + row.start, bytes,
+                     is_inside(row.start, bytes, tiling.space_bytes));
     });
   }
   finish_stage_in();
 
-  int begin = 0;
+  // With a whole number of blocks between its pixels, a lane keeps to one run.
+  const int blocks_at_once = tiling.block.quotient(kWarpSize), step = blocks_at_once * block;
+  const auto each_pixel = [&](int begin, int end, char* in_row, auto function) {
+    if (lane() >= step) return;
+    const auto [place, run] = tiling.block.divide(begin + lane());
+    char* in_run = runs + run * tiling.run_pitch + place * pixel_bytes;
+    in_row += lane() * pixel_bytes;
 #pragma unroll 1
-  for (int index = 0; index < rows; ++index) {
-    const Row row = mine.of_lane(index);
-    char* const pixel_zero =
-        slot(index, row) + misalignment(space + row.start) - row.real_begin * pixel_bytes;
-    const int end = kToBatch ? row.end : row.real_end;
-#pragma unroll 1
-    for (int pixel = (kToBatch ? begin : row.real_begin) + lane(); pixel < end;
-         pixel += kWarpSize) {
-      const auto [place, run] = tiling.block.divide(pixel);
-      Unit* const in_row = reinterpret_cast<Unit*>(pixel_zero + pixel * pixel_bytes);
-      Unit* const in_run =
-          reinterpret_cast<Unit*>(runs + run * tiling.run_pitch + place * pixel_bytes);
-      const bool is_real = !kToBatch || (pixel >= row.real_begin && pixel < row.real_end);
-      const Unit* const source = kToBatch ? in_row : in_run;
-      Unit* const target = kToBatch ? in_run : in_row;
-      if constexpr (kUnits > 0) {
-        Unit values[kUnits] = {};
-#pragma unroll
-        for (int i = 0; i < kUnits; ++i) {
-          if (is_real) values[i] = source[i];
-        }
-#pragma unroll
-        for (int i = 0; i < kUnits; ++i) target[i] = values[i];
-      } else {
-#pragma unroll 1
-        for (int i = 0; i < pixel_bytes / sizeof(Unit); ++i)
-          target[i] = is_real ? source[i] : Unit{};
-      }
+    for (int left = end - begin - lane(); left > 0; left -= step) {
+      function(reinterpret_cast<Unit*>(in_row), reinterpret_cast<Unit*>(in_run));
+      in_row += step * pixel_bytes;
+      in_run += blocks_at_once * pixel_bytes;
     }
-    begin = row.end;
-  }
+  };
+  const int units = pixel_bytes / sizeof(Unit);
+  const auto pad = [&](int begin, int end) {
+    if (begin == end) return;
+    each_pixel(begin, end, rows_room, [&](Unit*, Unit* in_run) {
+      for (int i = 0; i < units; ++i) in_run[i] = {};
+    });
+  };
+  int written = 0;
+  each_real_row([&](char* shared, const Row& row) {
+    if constexpr (kToBatch) pad(written, row.begin);
+    written = row.end;
+    each_pixel(row.begin, row.end, shared + misalignment(space + row.start),
+               [&](Unit* in_row, Unit* in_run) {
+                 copy_pixel<kUnits>(kToBatch ? in_run : in_row, kToBatch ? in_row : in_run, units);
+               });
+  });
+  if constexpr (kToBatch) pad(written, pixels);
   __syncwarp();
 
   if constexpr (kToBatch) {
     each_run(
         [&](char* shared, int64_t start, int bytes) { stage_out(batch + start, shared, bytes); });
   } else {
-    each_real_row(
-        [&](char* shared, int64_t start, int bytes) { stage_out(space + start, shared, bytes); });
+    each_real_row([&](char* shared, const Row& row) {
+      stage_out(space + row.start, shared, (row.end - row.begin) * pixel_bytes);
+    });
   }
 }
 
