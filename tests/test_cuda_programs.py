@@ -151,3 +151,19 @@ def test_hues_gradient_needs_no_temporary_image(channel_axis, gpus):
 def test_tensor_ops_need_no_temporary_array(function, gpus):
     x = jax.ShapeDtypeStruct((64, 224, 224, 3), "uint8")
     assert compile_for_one(gpus, function, x).memory_analysis().temp_size_in_bytes < 0.01 * x.size
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_elementwise_ops_keep_every_axis_sharded(kind, gpus):
+    mesh = Mesh(np.reshape(gpus, (2, 2)), ("a", "b"), axis_types=(kind, kind))
+    x = jax.ShapeDtypeStruct(
+        (8, 5, 12), "int32", sharding=NamedSharding(mesh, jax.P("a", None, "b"))
+    )
+
+    def function(x):
+        return jaxops.one_hot(jaxops.scalar.add(x, jnp.arange(12), axis=(0, 1)), 3, axis=1)
+
+    program = jax.jit(function).lower(x).compile().as_text()
+    assert kernel_calls(program) == ["jaxops_scalar", "jaxops_one_hot"]
+    assert "f32[4,5,6,3]" in program
+    assert not re.search(COLLECTIVES, program)

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from jaxops import scalar
+from jaxops._src.scalar.operands import Type
+from jaxops._src.scalar.scalar_op import scalar_p
 from tests.oracles import scalar as oracle
 from tests.support import ALL_DTYPES, assert_close, random_values
 
@@ -41,6 +43,15 @@ def test_random_shapes_axes_and_dtypes(seed, backend):
     assert got.dtype == promoted
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(got, np.maximum(x.astype(promoted), s.astype(promoted)))
+
+
+@pytest.mark.gpu
+def test_the_kernel_takes_the_copies_that_sharding_makes(rng):
+    x, s = random_values(rng, (6, 50, 7, 9), "int32"), random_values(rng, (1, 50, 1, 9), "int32")
+    params = {"op": "add", "promoted": x.dtype, "result": Type(x.dtype), "backend": "cuda"}
+    for copies in [(4, 50, 1, 9), (1, 50, 4, 9), (4, 50, 7, 9)]:
+        (got,) = scalar_p.primitive.bind(x, np.broadcast_to(s, copies), batch_rank=4, **params)
+        np.testing.assert_array_equal(got, x + s)
 
 
 def test_many_axes_that_are_held_by_turns(backend, rng):

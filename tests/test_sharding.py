@@ -23,7 +23,8 @@ def test_batch_axes_stay_sharded(case, rng):
         args = jax.device_put(call.args, call.shardings)
         with jax.set_mesh(call.mesh):
             compiled = jax.jit(call.function).lower(*args).compile()
-        assert not re.search(COLLECTIVES, compiled.as_text()), mode
+        shapes = re.findall(rf"(\S+) (?:{COLLECTIVES})\S*\(", compiled.as_text())
+        assert all(case.iterates and shape.endswith("[]") for shape in shapes), mode
         got = compiled(*args)
         assert got.sharding.is_equivalent_to(call.result_sharding, got.ndim), mode
         assert_close(got, call.expected, tolerance=case.tolerance)

@@ -69,6 +69,17 @@ def _copy_for_every_shard(
     return stablehlo.broadcast_in_dim(wide_type, value, list(range(aval.ndim))), aval
 
 
+def _with_core_axis(
+    ctx: mlir.LoweringRuleContext, value: ir.Value, aval: ShapedArray
+) -> tuple[Any, ShapedArray]:
+    """Appends an axis of size 1: the partitioner replicates an array of only batch axes."""
+    longer = with_core(aval, aval.ndim, jax.ShapeDtypeStruct((1,), aval.dtype))
+    append = mlir.lower_fun(lambda x: x[..., None], multiple_results=False)
+    return append(ctx.replace(primitive=None, avals_in=[aval], avals_out=[longer]), value)[
+        0
+    ], longer
+
+
 def _sharding_attributes(
     operands: Sequence[ShapedArray], results: Sequence[ShapedArray], batch: Sequence[int]
 ) -> dict[str, ir.Attribute]:
@@ -118,6 +129,9 @@ def custom_call(
     avals_in: list[Any] = list(ctx.avals_in)
     avals_out: list[Any] = list(ctx.avals_out)
     batch = avals_in[0].shape[:batch_rank]
+    operands = list(operands)
+    if avals_in[0].ndim == batch_rank:
+        operands[0], avals_in[0] = _with_core_axis(ctx, operands[0], avals_in[0])
     if call.workspace is not None:
         avals_out.append(with_core(avals_in[0], batch_rank, call.workspace))
 
@@ -127,7 +141,6 @@ def custom_call(
     partitions = _partition_count(ctx)
     sizes = [size for aval in avals_in + avals_out for size in aval.shape]
     if partitions > 1 and batch and not any(map(jax.export.is_symbolic_dim, sizes)):
-        operands = list(operands)
         for i, aval in enumerate(avals_in):
             if aval.shape[:batch_rank] != batch:
                 operands[i], avals_in[i] = _copy_for_every_shard(

@@ -179,6 +179,13 @@ def _pad(x: Array, edges: Pairs, sign: int) -> Array:
     return lax.pad(x, jnp.zeros((), x.dtype), [(sign * a, sign * b, 0) for a, b in widths])
 
 
+def _reshape(x: Array, *shape: int) -> Array:
+    # Under explicit mesh axes, JAX can't infer a sharding for a reshape of several axes.
+    mesh = jax.typeof(x).sharding.mesh
+    whole = jax.NamedSharding(mesh, jax.P()) if mesh.explicit_axes else None
+    return lax.reshape(x, shape, out_sharding=whole)
+
+
 def _offset_axes(block: Block) -> tuple[range, range]:
     """Where the offsets are in `[batch, blocks, offset, blocks, offset...]`, and where they go."""
     return range(2, 2 * len(block) + 1, 2), range(len(block))
@@ -187,16 +194,16 @@ def _offset_axes(block: Block) -> tuple[range, range]:
 def _to_batch(x: Array, *, block: Block, edges: Pairs) -> list[Array]:
     shape = _batch_shape(x.shape, block, edges)
     split = [size for pair in zip(shape[1:], block, strict=False) for size in pair]
-    in_blocks = _pad(x, edges, 1).reshape(x.shape[0], *split, *shape[1 + len(block) :])
+    in_blocks = _reshape(_pad(x, edges, 1), x.shape[0], *split, *shape[1 + len(block) :])
     in_space, in_batch = _offset_axes(block)
-    return [jnp.moveaxis(in_blocks, in_space, in_batch).reshape(shape)]
+    return [_reshape(jnp.moveaxis(in_blocks, in_space, in_batch), *shape)]
 
 
 def _to_space(x: Array, *, block: Block, edges: Pairs) -> list[Array]:
     padded = _space_shape(x.shape, block, ((0, 0),) * len(block))
     in_space, in_batch = _offset_axes(block)
-    in_blocks = jnp.moveaxis(x.reshape(*block, padded[0], *x.shape[1:]), in_batch, in_space)
-    return [_pad(in_blocks.reshape(padded), edges, -1)]
+    in_blocks = jnp.moveaxis(_reshape(x, *block, padded[0], *x.shape[1:]), in_batch, in_space)
+    return [_pad(_reshape(in_blocks, *padded), edges, -1)]
 
 
 def _kernel_call(x: Any, *, batch_rank: int, block: Block, edges: Pairs) -> KernelCall:

@@ -19,6 +19,7 @@ class Case:
         result_batch_axis: The result's. None for an op that mixes its batch.
         differentiable: The arguments that it has derivatives in.
         dtype: The result's, if not that of the first argument.
+        iterates: Whether its jnp version loops until all shards agree, through a scalar, to stop.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Case:
     differentiable: tuple[int, ...] = ()
     dtype: Any = None
     tolerance: float = 2e-6
+    iterates: bool = False
 
     def batch_axis(self, argument):
         return self.batch_axes[argument] if argument < len(self.batch_axes) else None

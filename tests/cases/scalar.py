@@ -42,6 +42,7 @@ def _case(name, axis=(1, 2), dtype=None, function=None, expected=None):
         batch_axes=(0, None if 0 in held else 0),
         differentiable=(0, 1) if dtype == "float32" and not gives_bool else (),
         dtype="bool" if gives_bool else None,
+        iterates="gamma" in name,
     )
 
 

@@ -1,5 +1,6 @@
-// The handler of the scalar ops. Every operand has the axes of x, and is held along those on which
-// its size is another: 1, or the copies that `_copy_for_every_shard` in lowering.py makes.
+// The handler of the scalar ops. x comes with a last axis of size 1. Every other operand has the
+// rest of its axes, and is held along those on which its size is another: 1, or the number of
+// copies that `_copy_for_every_shard` in lowering.py makes.
 #include "kernels/scalar/scalar.h"
 
 #include "ffi/handler.h"
@@ -9,12 +10,13 @@ namespace {
 
 scalar_ops::Operand operand_of(const ffi::AnyBuffer& buffer, const ffi::AnyBuffer& x,
                                DType compute) {
-  require(rank_of(buffer) == rank_of(x), "scalars with the axes of x");
+  require(rank_of(buffer) + 1 == rank_of(x) && x.dimensions().back() == 1,
+          "scalars with the axes of x");
   require(size_of(buffer) > 0 || size_of(x) == 0, "scalars that are not empty");
   require(scalar_ops::compute_dtype(dtype_of(buffer)) == compute, "scalars of the promoted dtype");
   scalar_ops::Operand operand = {buffer.untyped_data(), dtype_of(buffer)};
   int64_t stride = 1;
-  for (int64_t axis = rank_of(x) - 1; axis >= 0; --axis) {
+  for (int64_t axis = rank_of(buffer) - 1; axis >= 0; --axis) {
     const int64_t size = x.dimensions()[axis], own_size = buffer.dimensions()[axis];
     operand.axes.push_back({size, own_size == size ? stride : 0});
     stride *= own_size;

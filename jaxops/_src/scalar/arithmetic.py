@@ -75,7 +75,7 @@ def abs_minimum(x: Array, s: Array) -> Array:
 @scalar_op(Takes.ANY)
 def fill(x: Array, s: Array) -> Array:
     """`s`, in the shape of `x`."""
-    return s
+    return jnp.where(x == 0, s, s)  # so that it is sharded like x
 
 
 @scalar_op(Takes.ANY)

@@ -50,12 +50,10 @@ struct ConditionOperands {
   Pattern eps, replacement;
 };
 
-template <class Family>
-constexpr bool kIsCondition = std::is_same_v<typename Family::Operands, ConditionOperands>;
-
 // Left alone (0), the compiler takes more registers for bytes than they need.
 template <class Family, int kCount>
-constexpr int kMinResidentBlocks = kCount == 16 && !kIsCondition<Family> ? 8 : 0;
+constexpr int kMinResidentBlocks =
+    kCount == 16 && std::is_same_v<typename Family::Operands, NoOperands> ? 8 : 0;
 
 template <class T, int kCount>
 struct FitsGroup {
@@ -64,36 +62,90 @@ struct FitsGroup {
       sizeof(Stored) * kCount <= kVectorBytes && (kIsFloat<T> || std::is_integral_v<Stored>);
 };
 
+// `left` counts the elements from `source` that exist.
+template <int kCount, int kGroups>
+__device__ __forceinline__ void load_groups(const char* source, int element_bytes, bool is_whole,
+                                            int left, uint4 (&groups)[kGroups]) {
+  const auto load = [&](auto one_group) {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group)
+      groups[group] = one_group(group * kThreads * kCount);
+  };
+  if (!is_whole) {
+    load([&](int at) {
+      return load_bytes(source + at * element_bytes, min(left - at, kCount) * element_bytes);
+    });
+  } else if (kCount * element_bytes == kVectorBytes) {
+    load([&](int at) { return load_aligned(source + at * kVectorBytes / kCount, kVectorBytes); });
+  } else {
+    load([&](int at) { return load_aligned(source + at * element_bytes, kCount * element_bytes); });
+  }
+}
+
+template <class T, int kCount>
+__device__ __forceinline__ void unpack_x(const Arrays& arrays, uint4 bytes, T (&x)[kCount]) {
+  dispatch(filter<FitsGroup<T, kCount>>(AllTypes()), arrays.x.dtype,
+           [&](auto type) { unpack_values<typename decltype(type)::type>(bytes, x); });
+  if constexpr (std::is_same_v<T, float>) {
+    if (!arrays.narrows) return;
+    dispatch(TypeList<__half, __nv_bfloat16>(), arrays.promoted, [&](auto type) {
+#pragma unroll
+      for (T& value : x) value = static_cast<typename decltype(type)::type>(value);
+    });
+  }
+}
+
+template <class T, int kCount>
+__device__ __forceinline__ uint4 pack_results(const Arrays& arrays, const T (&results)[kCount]) {
+  return dispatch(filter<FitsGroup<T, kCount>>(AllTypes()), arrays.out.dtype,
+                  [&](auto type) { return pack_values<typename decltype(type)::type>(results); });
+}
+
+// The bytes of one group's results. Its first element is `first`, and `valid` of them exist.
+template <class Family, class T, int kCount>
+__device__ __forceinline__ uint4 evaluate(const Arrays& arrays, const NoOperands&, T (&x)[kCount],
+                                          const T (&s)[kCount], int64_t, int) {
+  Family::template dispatch<T>(arrays.op, [&](auto functor) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) x[i] = functor(x[i], s[i], {arrays.bits});
+  });
+  return pack_results(arrays, x);
+}
+
+template <class Family, class T, int kCount>
+__device__ __forceinline__ uint4 evaluate(const Arrays& arrays, const ConditionOperands& operands,
+                                          T (&x)[kCount], const T (&s)[kCount], int64_t first,
+                                          int valid) {
+  unsigned holds[kCount];
+  Family::template dispatch<T>(arrays.op, [&](auto functor) {
+    Scalars<typename Context<T>::Real, kCount> eps = {};
+    if (functor.kTraits & kWithEps) eps.fetch(operands.eps, first, valid);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      holds[i] = functor(x[i], s[i], {arrays.bits, eps.values[i]}) != 0;
+  });
+  if (!operands.replacement.data) return pack_values<uint8_t>(holds);
+  Scalars<T, kCount> replacement;
+  replacement.fetch(operands.replacement, first, valid);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) x[i] = holds[i] ? replacement.values[i] : x[i];
+  return pack_results(arrays, x);
+}
+
 template <class Family, class T, int kCount>
 __global__ void __launch_bounds__(kThreads, kMinResidentBlocks<Family, kCount>)
     scalar_kernel(const Arrays arrays, const __grid_constant__ Pattern pattern,
                   const __grid_constant__ typename Family::Operands operands) {
   constexpr int kGroups = kGroupsPerThread<Family, kCount>, kStride = kThreads * kCount;
   constexpr int kSpan = kGroups * kStride;
-  constexpr auto kStoredTypes = filter<FitsGroup<T, kCount>>(AllTypes());
   int64_t first = int64_t{blockIdx.x} * kSpan + threadIdx.x * kCount;
-  const char* source = static_cast<const char*>(arrays.x.data) + first * arrays.x_bytes;
-  char* target = static_cast<char*>(arrays.out.data) + first * arrays.out_bytes;
   const bool is_whole = blockIdx.x < arrays.whole_blocks;
   int left = is_whole ? kSpan : min(arrays.x.size - first, int64_t{kSpan});
-
   uint4 pending[kGroups];
-  const auto load = [&](auto one_group) {
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) pending[group] = one_group(group * kStride);
-  };
-  if (!is_whole) {
-    load([&](int at) {
-      return load_bytes(source + at * arrays.x_bytes, min(left - at, kCount) * arrays.x_bytes);
-    });
-  } else if (kCount * arrays.x_bytes == kVectorBytes) {
-    load([&](int at) { return load_aligned(source + at * kVectorBytes / kCount, kVectorBytes); });
-  } else {
-    load([&](int at) {
-      return load_aligned(source + at * arrays.x_bytes, kCount * arrays.x_bytes);
-    });
-  }
+  load_groups<kCount>(static_cast<const char*>(arrays.x.data) + first * arrays.x_bytes,
+                      arrays.x_bytes, is_whole, left, pending);
 
+  char* target = static_cast<char*>(arrays.out.data) + first * arrays.out_bytes;
   Scalars<T, kCount> s;
   bool has_s = false;
 #pragma unroll 1
@@ -101,53 +153,10 @@ __global__ void __launch_bounds__(kThreads, kMinResidentBlocks<Family, kCount>)
     const int valid = min(left, kCount);
     if (!has_s) has_s = s.fetch(pattern, first, valid, left);
     T x[kCount];
-    dispatch(kStoredTypes, arrays.x.dtype,
-             [&](auto type) { unpack_values<typename decltype(type)::type>(pending[0], x); });
+    unpack_x(arrays, pending[0], x);
 #pragma unroll
     for (int group = 0; group + 1 < kGroups; ++group) pending[group] = pending[group + 1];
-    if constexpr (std::is_same_v<T, float>) {
-      if (arrays.narrows) {
-        dispatch(TypeList<__half, __nv_bfloat16>(), arrays.promoted, [&](auto type) {
-#pragma unroll
-          for (T& value : x) value = static_cast<typename decltype(type)::type>(value);
-        });
-      }
-    }
-
-    std::conditional_t<kIsCondition<Family>, unsigned, T> y[kCount];
-    Family::template dispatch<T>(arrays.op, [&](auto functor) {
-      Scalars<typename Context<T>::Real, kCount> eps = {};
-      if constexpr (kIsCondition<Family>) {
-        if (functor.kTraits & kWithEps) eps.fetch(operands.eps, first, valid);
-      }
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        const T result = functor(x[i], s.values[i], {arrays.bits, eps.values[i]});
-        if constexpr (kIsCondition<Family>) {
-          y[i] = result != 0;
-        } else {
-          y[i] = result;
-        }
-      }
-    });
-
-    const auto packed = [&](const T(&values)[kCount]) {
-      return dispatch(kStoredTypes, arrays.out.dtype, [&](auto type) {
-        return pack_values<typename decltype(type)::type>(values);
-      });
-    };
-    uint4 bytes;
-    if constexpr (!kIsCondition<Family>) {
-      bytes = packed(y);
-    } else if (!operands.replacement.data) {
-      bytes = pack_values<uint8_t>(y);
-    } else {
-      Scalars<T, kCount> replacement;
-      replacement.fetch(operands.replacement, first, valid);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) x[i] = y[i] ? replacement.values[i] : x[i];
-      bytes = packed(x);
-    }
+    const uint4 bytes = evaluate<Family>(arrays, operands, x, s.values, first, valid);
     if (is_whole) {
       store_aligned(target, bytes, kCount * arrays.out_bytes);
     } else {
