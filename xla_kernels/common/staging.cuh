@@ -17,6 +17,13 @@ __device__ inline char* dynamic_shared() {
   return memory;
 }
 
+// How far to move `aligned_shared` on, so that what is staged there has the same place in a line
+// as it has at `source`. Otherwise the copy asks for some of its sectors twice.
+__device__ inline int to_match_line(const char* aligned_shared, const char* source) {
+  return (reinterpret_cast<uintptr_t>(source) - __cvta_generic_to_shared(aligned_shared)) &
+         (kLineBytes - kVectorBytes);
+}
+
 // Deals the vectors from offset `begin` to `end` to a warp's lanes.
 template <class OnVector>
 __device__ __forceinline__ void each_vector(int begin, int end, OnVector on_vector) {

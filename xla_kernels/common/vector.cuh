@@ -8,6 +8,7 @@
 namespace jaxops {
 
 constexpr int kVectorBytes = 16;
+constexpr int kLineBytes = 128;  // of the caches, and across the banks of shared memory
 
 __host__ __device__ inline int misalignment(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) % kVectorBytes;

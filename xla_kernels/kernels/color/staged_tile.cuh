@@ -28,8 +28,9 @@ class StagedTile {
 
   static __device__ __forceinline__ StagedTile input(const Tiling& tiling, const Tile& tile,
                                                      const Images& images, int room = 0) {
-    const int spare = tiling.plane_bytes - tiling.tile_pixels * images.pixel_bytes - kVectorBytes;
-    const StagedTile staged(tiling, tile, images, room, spare);
+    const int spare = tiling.plane_bytes - tiling.tile_pixels * images.pixel_bytes - kLineBytes;
+    StagedTile staged(tiling, tile, images, room, spare);
+    staged.room_ += to_match_line(staged.in_shared(0), staged.in_global(0));
     const bool inside = staged.start_ >= kVectorBytes &&
                         staged.start_ + staged.bytes_ + kVectorBytes <= images.last_plane_end;
     staged.each_plane(

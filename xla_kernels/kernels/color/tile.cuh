@@ -31,7 +31,7 @@ struct Tiling {
     const int values = kTileBytes / widest_element;
     const int planes = planar ? layout.channels : 1;
     tile_pixels = values / layout.channels;
-    plane_bytes = values / planes * widest_element + 2 * kVectorBytes;
+    plane_bytes = values / planes * widest_element + 2 * kLineBytes;
     stage_bytes = planes * plane_bytes;
     tiles_per_run = Divisor<int64_t>(ceil_div(run, tile_pixels));
     tiles_per_image = Divisor<int64_t>(layout.pixels / run * tiles_per_run.value());

@@ -18,7 +18,7 @@ constexpr int kWarpsPerBlock = 2;
 constexpr int kTileBytes = 3072;
 constexpr int kMaxBlock = 32, kMinBlocksPerTile = 4;
 constexpr int kRowGap = 3 * kVectorBytes;  // for a row's misalignment, and its widening
-constexpr int kBankBytes = 128;
+constexpr int kSectorBytes = 32;
 
 struct Tiling {
   explicit Tiling(const Move& move) : last(move.axes[move.rank - 1]), leading(move.rank - 1) {
@@ -44,12 +44,13 @@ struct Tiling {
     rows_room =
         round_up(tile_blocks * last.block * pixel_bytes + most_rows * kRowGap, kVectorBytes);
     // Runs start in different banks, and each at its own alignment in global memory.
-    run_pitch = round_up(tile_blocks * pixel_bytes + 2 * kVectorBytes, kVectorBytes);
-    while (last.block > 1 && last.block <= 8 &&
-           run_pitch % kBankBytes != (kBankBytes / last.block & -kVectorBytes))
-      run_pitch += kVectorBytes;
-    run_pitch += run_bytes % kVectorBytes;
-    room = rows_room + round_up(last.block * run_pitch + kVectorBytes, kVectorBytes);
+    run_pitch = round_up(tile_blocks * pixel_bytes + 2 * kVectorBytes, kSectorBytes);
+    while (last.block > 1 && last.block <= 4 &&
+           run_pitch % kLineBytes != (kLineBytes / last.block & -kSectorBytes)) {
+      run_pitch += kSectorBytes;
+    }
+    run_pitch += run_bytes % kSectorBytes;
+    room = rows_room + round_up(last.block * run_pitch + kLineBytes, kVectorBytes);
 
     block = Divisor<int>(last.block);
     blocks_per_row = Divisor<int64_t>(last.blocks);
@@ -131,7 +132,9 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize)
   const int64_t first_run =
       (example * tiling.leading_offsets.value() + offsets) * block * tiling.run_bytes +
       first_block * pixel_bytes;
-  char* const runs = rows_room + tiling.rows_room + misalignment(batch + first_run);
+  char* const runs_room = rows_room + tiling.rows_room;
+  char* const runs =
+      runs_room + to_match_line(runs_room, batch + first_run) + misalignment(batch + first_run);
   const auto each_run = [&](auto function) {
 #pragma unroll 1
     for (int run = 0; run < block; ++run) {
