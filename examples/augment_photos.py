@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 import jaxops
 
 SAMPLE_PHOTOS = ["astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"]
+DEEP_GREY_WHITES = {"I": 65535, "F": 1}  # by the first letter of Pillow's mode
 SIDE = 224
 GAP = 4
 MOST_ROWS = 32
@@ -40,8 +41,8 @@ def read_photo(path: Path) -> np.ndarray:
     """The photo's central square, upright, as uint8 RGB on white."""
     with Image.open(path) as file:
         photo = ImageOps.exif_transpose(file)
-    if photo.mode.startswith("I;16"):  # converting would clip 16-bit grey rather than scale it
-        photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
+    if white := DEEP_GREY_WHITES.get(photo.mode[0]):  # converting would clip these, not scale them
+        photo = Image.fromarray(np.uint8((np.asarray(photo) / white).clip(0, 1) * 255 + 0.5))
     square = ImageOps.fit(photo.convert("RGBA"), (SIDE, SIDE))
     on_white = Image.alpha_composite(Image.new("RGBA", square.size, "white"), square)
     return np.asarray(on_white.convert("RGB"))
@@ -93,7 +94,7 @@ def main() -> None:
     shown = len(photos) * options.variants
     # More than the sheet needs, so that the time is not all the cost of a call.
     batch = jnp.asarray(originals)[np.arange(max(shown, TIMED_BATCH)) % len(photos)]
-    keys = jax.random.split(jax.random.key(options.seed), len(batch))
+    keys = jax.random.split(jax.random.key(options.seed % 2**32), len(batch))
 
     augment_batch = jax.jit(jax.vmap(augment))
     variants = np.asarray(augment_batch(keys, batch))[:shown]

@@ -36,7 +36,7 @@ def test_ordinary_files_are_read_and_broken_ones_named(tmp_path):
     Image.new("L", (30, 50), 90).save(tmp_path / "0.png")
     Image.new("RGB", (9, 9), (255, 0, 0)).convert("P").save(tmp_path / "1.gif")
     Image.new("RGBA", (40, 20), (0, 0, 255, 0)).save(tmp_path / "2.png")
-    Image.fromarray(np.full((8, 8), 0x4000, np.uint16)).save(tmp_path / "3.png")
+    Image.fromarray(np.full((8, 8), 0x4000, np.uint16)).save(tmp_path / "3.pgm")
     white_on_the_left = Image.fromarray(np.tile(np.uint8([255, 0]).repeat(32), (64, 1)))
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6  # to be shown turned clockwise

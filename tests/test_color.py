@@ -152,6 +152,17 @@ def test_a_nan_parameter_blackens_a_uint8_image_at_its_step(backend, rng):
         np.testing.assert_array_equal(brightened_last, 51)
 
 
+def test_hue_has_no_effect_on_one_channel_whatever_its_value(backend):
+    got = jaxops.color_jitter(np.full((1, 2, 1), 0.5), 1, 1, 1, np.nan, convention="torchvision")
+    np.testing.assert_array_equal(got, 0.5)
+
+
+def test_hsv_of_huge_values(backend):
+    got = jaxops.rgb_to_hsv(np.float32([[2e37, 1e37, 0], [1e38, 5e37, 1e38]]))
+    assert_close(got[:, 1], [1, 0.5])
+    assert_close(got[0, 0], 1 / 12)
+
+
 def test_single_pixels_lists_and_numpy_scalars(backend):
     got = jaxops.adjust_hue([1.0, 0.0, 0.0], np.float16(0.5), channel_axis=np.int64(0))
     assert_close(got, [0.0, 1.0, 1.0])

@@ -69,6 +69,11 @@ def test_hues_kernels_choose_the_same_piece_as_jnp(differentiate):
             assert_close(*pair)
 
 
+@pytest.mark.parametrize("op", [jaxops.rgb_to_hsv, partial(jaxops.adjust_saturation, factor=0.5)])
+def test_derivatives_near_black_are_finite(op, backend):
+    assert np.isfinite(jax.jacrev(op)(np.float32([1e-20, 0, 0]))).all()
+
+
 def test_gammas_slope_at_zero(backend):
     slope = jax.vmap(jax.grad(jaxops.adjust_gamma, (0, 1)), (None, 0))
     in_x, in_gamma = slope(0.0, np.float32([0, 0.5, 1, 2]))

@@ -148,6 +148,18 @@ def test_derivatives_match_the_oracles_differences(case, backend, rng):
     np.testing.assert_allclose(second, (curvature * weights).sum(), rtol=0, atol=1e-3 * scale)
 
 
+@each(CASES)
+def test_strict_promotion(case, backend, rng):
+    args = [jnp.asarray(x) for x in case.arguments(rng, 2)]
+
+    def total(*args):
+        return case.function(*args).astype("float32").sum()
+
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        function = jax.value_and_grad(total, case.differentiable) if case.differentiable else total
+        assert jax.tree.leaves(jax.jit(function).lower(*args).out_info)[0].shape == ()
+
+
 @pytest.mark.parametrize("refusal", REFUSALS, ids=lambda refusal: refusal.words)
 def test_bad_input_is_refused_at_trace_time(refusal, backend):
     pattern = ".*".join(map(re.escape, refusal.words.split()))

@@ -64,6 +64,27 @@ def test_values_for_each_example_over_many_tiles(axis, backend, rng):
         np.testing.assert_array_equal(got[i], oracle.one_hot(indices[i], 9, axis, on[i], off[i]))
 
 
+def test_big_endian_indices(backend):
+    for dtype in ("<i4", ">i4"):
+        assert jaxops.one_hot(np.array([1], dtype), 2).tolist() == [[0, 1]]
+
+
+def test_a_symbolic_depth(backend):
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "int32")
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("jaxops_one_hot")]
+    function = jax.jit(lambda labels: jaxops.one_hot(labels, labels.shape[0]))
+    exported = jax.export.export(function, disabled_checks=allowed)(spec)
+    np.testing.assert_array_equal(exported.call(np.int32([0, 1, 2])), np.eye(3))
+
+
+def test_a_values_gradient_is_not_summed_in_16_bits(backend):
+    def total(off):
+        rows = jaxops.one_hot(np.zeros(256, int), 1000, off_value=off, dtype=jnp.float16)
+        return rows.astype(jnp.float32).sum()
+
+    assert jax.grad(total)(0.1) == 256 * 999
+
+
 def test_no_classes(backend):
     assert jaxops.one_hot([0, 1], 0).shape == (2, 0)
 

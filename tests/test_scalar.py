@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxops
 from jaxops import scalar
 from jaxops._src.scalar.operands import Type
 from jaxops._src.scalar.scalar_op import scalar_p
@@ -88,6 +89,7 @@ def test_x_is_converted_to_the_promoted_dtype_first(backend):
     assert scalar.equal(np.int32([2049, 2050]), np.float16(2048)).tolist() == [True, False]
     assert scalar.multiply(np.int32([3]), 2.5).tolist() == [7.5]
     assert scalar.step(np.int8([2, 3]), 2.5).tolist() == [0, 1]
+    assert scalar.step(3, 2.5).dtype == np.int32
     assert scalar.subtract(5, np.uint8(7)).tolist() == 254
     assert scalar.divide(np.uint8([150]), 300).tolist() == [0.5]
     assert scalar.logical_and(np.uint8([1, 0]), 256).tolist() == [True, False]
@@ -98,6 +100,37 @@ def test_replace_where_compares_and_replaces_in_their_own_dtypes(backend):
     x = np.int32([2, 3, 2**24 + 1])
     assert scalar.replace_where(x, 0, "less", 2.5).tolist() == [0, 3, 2**24 + 1]
     assert scalar.replace_where(x, 0.5, "greater", 2**24).tolist() == [2, 3, 0.5]
+
+
+def test_replace_where_with_one_scalar_and_a_value_for_each_row(backend):
+    got = scalar.replace_where([[1, 5], [1, 5]], 0, "less", [2, 6], axis=1)
+    assert got.tolist() == [[0, 5], [0, 0]]
+
+
+def test_a_list_of_python_ints_that_would_wrap_is_refused():
+    with pytest.raises(ValueError, match=r"scalar.add: x .* int32, got 1099511627776"):
+        scalar.add([1, 2**40], 1)
+
+
+def test_an_integer_exponent_keeps_its_parity(backend):
+    assert scalar.power(jnp.array([-1], jnp.bfloat16), np.int32(257)).tolist() == [-1]
+
+
+def test_a_symbolic_size_is_a_scalar():
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "float32")
+    with jaxops.use_backend("jnp"):
+        exported = jax.export.export(jax.jit(lambda x: scalar.divide(x, x.shape[0])))(spec)
+    assert exported.call(np.ones(4, "float32")).tolist() == [0.25] * 4
+
+
+def test_derivatives_at_edges(backend):
+    assert jax.hessian(lambda x: scalar.power(x, 3))(2.0) == pytest.approx(12)
+    assert [jax.hessian(scalar.power)(0.0, n) for n in range(4)] == [0, 0, 2, 0]
+    assert jax.grad(scalar.power)(-2.0, 3) == pytest.approx(12)
+    assert jax.grad(scalar.clip)(1.0, 1.0) == jax.grad(scalar.relu6)(6.0, 0) == 1
+    assert jax.jvp(lambda x: scalar.divide(x, 1e-20), (1.0,), (1.0,))[1] == pytest.approx(1e20)
+    masked = jax.grad(lambda x: jnp.nansum(scalar.divide(x, 2)))
+    assert masked(np.float32([np.nan, 1])).tolist() == [0, 0.5]
 
 
 def test_eps_may_be_mapped(backend):

@@ -30,6 +30,15 @@ def test_batch_axes_stay_sharded(case, rng):
         assert_close(got, call.expected, tolerance=case.tolerance)
 
 
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_eager_calls_on_explicit_axes_need_no_mesh_to_be_set(case, rng):
+    args = case.arguments(rng, 4)
+    mesh = Mesh(np.array(DEVICES), ("batch",), axis_types=(AxisType.Explicit,))
+    sharding = NamedSharding(mesh, jax.P(*[None] * case.batch_axis(0), "batch"))
+    got = case.function(jax.device_put(args[0], sharding), *args[1:])
+    assert_close(got, case.oracle(*args), tolerance=case.tolerance)
+
+
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 def test_mixed_axes_are_gathered_and_parameters_follow_the_image(kind, rng):
     mesh = Mesh(np.reshape(DEVICES, (2, 2)), ("a", "b"), axis_types=(kind, kind))

@@ -20,18 +20,25 @@ INTEGER_DTYPES = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1
 KERNEL_DTYPES = (np.dtype(bool), *INTEGER_DTYPES, *FLOAT_DTYPES)
 
 
-def as_array(op: str, name: str, value: ArrayLike) -> HostOrDevice:
+def _is_numeric(dtype: np.dtype) -> bool:
+    return jnp.issubdtype(dtype, jnp.number) or dtype == np.bool_
+
+
+def as_array(op: str, name: str, value: Any) -> HostOrDevice:
     """`value` as a numeric array. Host values stay there: jit moves them faster than asarray."""
     if isinstance(value, Array):
         return value
+    if jax.export.is_symbolic_dim(value):
+        return jnp.asarray(value)
     try:
         on_device = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value))
         array = jnp.asarray(value) if on_device else np.asarray(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{op}: {name} must be an array, but {error}") from error
-    if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
+    if not _is_numeric(array.dtype):
         raise TypeError(f"{op}: {name} must be a number or an array of them, got {value!r:.80}")
-    return array
+    # jit would take big-endian bytes, as some file formats have, for native ones.
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def as_real_array(op: str, name: str, value: ArrayLike) -> HostOrDevice:
@@ -82,11 +89,11 @@ def as_axis(op: str, name: str, value: Any, rank: int, shape: Sequence[int]) -> 
 
 def as_dtype(op: str, name: str, value: Any) -> np.dtype:
     try:
-        if value is not None:
+        if value is not None and _is_numeric(jnp.dtype(value)):
             return jax.dtypes.canonicalize_dtype(jnp.dtype(value))
     except TypeError:
         pass
-    raise TypeError(f"{op}: {name} must be a dtype, got {value!r:.80}")
+    raise TypeError(f"{op}: {name} must be a numeric dtype, got {value!r:.80}")
 
 
 def one_of(op: str, name: str, value: Any, choices: Sequence[str]) -> str:

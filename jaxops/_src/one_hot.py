@@ -50,23 +50,27 @@ def one_hot(
     array = as_array("one_hot", "indices", indices)
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.integer, jnp.floating, bool)):
         raise TypeError(f"one_hot: indices must be integers, bools or floats, got {array.dtype}")
-    depth = as_int("one_hot", "depth", depth)
-    if not 0 <= depth <= MAX_DEPTH:
-        raise ValueError(f"one_hot: depth must be from 0 to {MAX_DEPTH}, got {depth}")
+    if not jax.export.is_symbolic_dim(depth):
+        depth = as_int("one_hot", "depth", depth)
+        if not 0 <= depth <= MAX_DEPTH:
+            raise ValueError(f"one_hot: depth must be from 0 to {MAX_DEPTH}, got {depth}")
     axis = as_axis("one_hot", "axis", axis, array.ndim + 1, array.shape)
     dtype = as_dtype("one_hot", "dtype", dtype)
     if dtype_of(array) != array.dtype:  # Narrowing to 32 bits must not wrap or round an index.
-        array = np.where((array > -1) & (array < depth), array, np.nan)
-        array = np.nan_to_num(array, nan=-1).astype(np.int32)
+        array = np.where((array > -1) & (array < MAX_DEPTH), array, MAX_DEPTH).astype(np.int32)
     on, off = _value("on_value", on_value, dtype), _value("off_value", off_value, dtype)
-    return _one_hot(array, on, off, depth=depth, axis=axis)
+    return _one_hot(array, on, off, depth, axis, dtype)
 
 
 def _value(name: str, value: ArrayLike, dtype: np.dtype) -> HostOrDevice:
     array = as_array("one_hot", name, value)
     if array.shape != ():
         raise ValueError(f"one_hot: {name} must be a scalar, got shape {array.shape}")
-    if not jnp.issubdtype(dtype, jnp.inexact) and (known := concrete(array)) is not None:
+    if jnp.iscomplexobj(array) and not jnp.issubdtype(dtype, jnp.complexfloating):
+        raise TypeError(f"one_hot: {name} must be real for dtype {dtype}, got {array.dtype}")
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return array.astype(dtype if dtype.itemsize >= 4 else np.float32)
+    if (known := concrete(array)) is not None:
         with np.errstate(invalid="ignore"):
             if known.astype(dtype).item() != known.item():
                 raise ValueError(f"one_hot: {name} must be a value of dtype {dtype}, got {known}")
@@ -74,25 +78,51 @@ def _value(name: str, value: ArrayLike, dtype: np.dtype) -> HostOrDevice:
 
 
 # Under jit, so that in an eager call too the transpose moves no data.
-@functools.partial(jax.jit, static_argnames=("depth", "axis"), inline=True)
-def _one_hot(indices: Array, on: Array, off: Array, *, depth: int, axis: int) -> Array:
-    rank = indices.ndim
+@functools.partial(jax.jit, static_argnums=(3, 4, 5), inline=True)
+def _one_hot(
+    indices: Array, on: Array, off: Array, depth: int, axis: int, dtype: np.dtype
+) -> Array:
     if indices.dtype not in KERNEL_DTYPES:
         indices = indices.astype(jnp.float32)
-    values = [x.astype(in_whole_bytes(on.dtype)).reshape((1,) * rank) for x in (on, off)]
+    return jnp.moveaxis(_rows(indices, on, off, depth, indices.ndim - axis, dtype), -1, axis)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4, 5))
+def _rows(
+    indices: Array, on: Array, off: Array, depth: int, axes_after_depth: int, dtype: np.dtype
+) -> Array:
+    rank = indices.ndim
+    values = [x.astype(dtype).astype(in_whole_bytes(dtype)).reshape((1,) * rank) for x in (on, off)]
     (rows,) = one_hot_p(
-        indices, *values, batch_rank=rank, depth=depth, axes_after_depth=rank - axis
+        indices, *values, batch_rank=rank, depth=depth, axes_after_depth=axes_after_depth
     )
-    return jnp.moveaxis(rows, -1, axis).astype(on.dtype)
+    return rows.astype(dtype)
+
+
+@_rows.defjvp
+def _rows_jvp(
+    depth: int, axes_after_depth: int, dtype: np.dtype, primals: Any, tangents: Any
+) -> tuple[Array, Any]:
+    """Rounds to `dtype` last, so that a gradient is summed in the values' own precision."""
+    rows = _rows(*primals, depth, axes_after_depth, dtype)
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return rows, np.zeros(rows.shape, jax.dtypes.float0)
+    is_on = _is_on(primals[0], depth)
+    return rows, jnp.where(is_on, tangents[1], tangents[2]).astype(dtype)
+
+
+def _is_on(indices: Array, depth: int) -> Array:
+    if jnp.issubdtype(indices.dtype, jnp.floating):
+        indices = indices if indices.dtype.itemsize >= 4 else indices.astype(jnp.float32)
+        indices = jnp.where((indices > -1) & (indices < 2.0**31), indices, -1)
+    elif indices.dtype.itemsize == 8:
+        indices = jnp.where((indices >= 0) & (indices < MAX_DEPTH), indices, MAX_DEPTH)
+    classes = jnp.expand_dims(jnp.arange(depth, dtype=jnp.int32), range(indices.ndim))
+    return indices.astype(jnp.int32)[..., None] == classes
 
 
 def _reference(index: Array, on: Array, off: Array, *, depth: int, **static: Any) -> list[Array]:
-    if jnp.issubdtype(index.dtype, jnp.floating):
-        index = index.astype(jnp.promote_types(index.dtype, jnp.float32))
-        index = jnp.where((index > -1) & (index < 2.0**31), index, -1)
-    elif index.dtype.itemsize == 8:
-        index = jnp.where((index >= 0) & (index < depth), index, depth)
-    return [jnp.where(index.astype(jnp.int32) == jnp.arange(depth, dtype=jnp.int32), on, off)]
+    return [jnp.where(_is_on(index, depth), on, off)]
 
 
 def _result_types(

@@ -1,5 +1,6 @@
 """The one way to define an op: a JAX primitive with a CUDA kernel and a jnp implementation."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -71,10 +72,16 @@ class Op:
         self, *operands: Any, batch_rank: int, backend: Backend | None = None, **static: Any
     ) -> list[Array]:
         """Applies the op. Derivative rules pass on `backend`: they may run outside its block."""
+        params = {"backend": backend or chosen_backend(), **static}
+        return self._bind(operands, batch_rank, tuple(params.items()))
+
+    # Under jit, because an eager reshard needs the caller to have set a mesh.
+    @functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=True)
+    def _bind(
+        self, operands: Sequence[Array], batch_rank: int, params: tuple[tuple[str, Any], ...]
+    ) -> list[Array]:
         aligned = _align(operands, batch_rank, self._arrays, self._broadcasts)
-        return self.primitive.bind(
-            *aligned, batch_rank=batch_rank, backend=backend or chosen_backend(), **static
-        )
+        return self.primitive.bind(*aligned, batch_rank=batch_rank, **dict(params))
 
     def reference_tangents(
         self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any
@@ -83,7 +90,8 @@ class Op:
         moving = {
             i: tangent
             for i, tangent in enumerate(tangents)
-            if not isinstance(tangent, ad.Zero) and jnp.issubdtype(primals[i].dtype, jnp.inexact)
+            if not isinstance(tangent, ad.Zero)
+            and jnp.issubdtype(jax.typeof(primals[i]).dtype, jnp.inexact)
         }
 
         def function(moved: dict[int, Array]) -> Sequence[Array]:
@@ -138,12 +146,16 @@ class Op:
         ]
         for axis in reversed(range(batch_rank)):
             function = jax.vmap(function, in_axes=[0 if has[axis] else None for has in mapped])
-        return function(
-            *(
+        # The caller need not have set the mesh that its arrays are on.
+        mesh = jax.typeof(operands[0]).sharding.mesh
+        with (
+            jax.sharding.use_abstract_mesh(mesh) if mesh.explicit_axes else contextlib.nullcontext()
+        ):
+            examples = [
                 lax.squeeze(x, [axis for axis in range(batch_rank) if not has[axis]])
                 for x, has in zip(operands, mapped, strict=True)
-            )
-        )
+            ]
+            return function(*examples)
 
     def _lower(
         self,

@@ -2,7 +2,6 @@ import dataclasses
 from collections.abc import Callable
 from functools import partial
 
-import jax.numpy as jnp
 import numpy as np
 
 import jaxops
@@ -118,7 +117,7 @@ def _case(name, dtype="float32", channel_axis=3):
         return image, *op.parameters(rng, (batch,))
 
     def in_image_dtype(image, *parameters):
-        return function(image, *parameters, dtype=jnp.promote_types(image.dtype, "float32"))
+        return function(image, *parameters, dtype=np.promote_types(image.dtype, "float32"))
 
     floats = [i + 1 for i, draw in enumerate(op.draws) if draw is not _orders]
     return Case(

@@ -44,6 +44,7 @@ REFUSALS = [
     _refusal("depth 2147483647 got 2147483648", depth=2**31),
     _refusal("depth int got 3.0", error=TypeError, depth=3.0),
     _refusal("axis -3 to 2 (2, 5) got 3", axis=3),
+    _refusal("on_value real got complex", error=TypeError, on_value=1j),
     _refusal("on_value scalar got shape (2,)", on_value=[1, 2]),
     refusal(
         partial(jaxops.one_hot, dtype="uint8"),

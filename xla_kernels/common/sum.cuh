@@ -1,6 +1,8 @@
 // Sums in a fixed order, so that every run gives the same bits.
 #pragma once
 
+#include <algorithm>
+
 #include "common/launch.cuh"
 
 namespace jaxops {
@@ -32,7 +34,13 @@ template <class T>
 [[nodiscard]] cudaError_t sum_rows(cudaStream_t stream, const T* rows, int64_t count,
                                    int64_t length, T scale, T* sums) {
   const int threads = length <= 128 ? kWarpSize : length <= 4096 ? 128 : 1024;
-  return launch(sum_rows_kernel<T>, {count, threads}, stream, rows, length, scale, sums);
+  constexpr int64_t kRowsPerLaunch = 1 << 30;
+  for (int64_t done = 0; done < count; done += kRowsPerLaunch) {
+    JAXOPS_RETURN_IF_FAILED(launch(sum_rows_kernel<T>,
+                                   {std::min(count - done, kRowsPerLaunch), threads}, stream,
+                                   rows + done * length, length, scale, sums + done));
+  }
+  return cudaSuccess;
 }
 
 }  // namespace jaxops

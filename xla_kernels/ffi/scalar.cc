@@ -31,6 +31,8 @@ cudaError_t scalar(cudaStream_t stream, int64_t, std::string_view op, std::strin
   require(size_of(*out) == size_of(x), "a result of the size of x");
   scalar_ops::Call call = {op, dtype_named(promoted), array_of(x), array_of(*out)};
   const DType compute = scalar_ops::compute_dtype(call.promoted);
+  require(is_float(compute) || !(is_float(call.x.dtype) || is_float(call.out.dtype)),
+          "floats to be promoted to a float");
   call.s = operand_of(s, x, compute);
   if (more.size() > 0) {
     call.eps = operand_of(required(more.get<ffi::AnyBuffer>(0)), x,

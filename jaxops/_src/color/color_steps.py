@@ -58,9 +58,9 @@ def _run_in_traced_order(channels: Channels, steps: Sequence[_BoundStep], order:
     The dearest step runs once, between two such sequences of the others. That is far less work
     than `lax.switch`, which under vmap runs every step at every turn.
     """
-    turns = jnp.arange(len(steps))
-    is_run_at = order == turns[:, None]
-    turn_of = jnp.where(is_run_at, turns, len(steps)).min(axis=1)
+    turns = jnp.arange(len(steps), dtype=order.dtype)
+    is_run_at = order[None] == turns[:, None]
+    turn_of = jnp.where(is_run_at, turns[None], len(steps)).min(axis=1)
 
     def run(channels: Channels, indices: Sequence[int], wanted: Array) -> Channels:
         if not indices:

@@ -55,11 +55,14 @@ def hue_tangent(rgb: Channels, delta: Array, tangent: Channels, delta_tangent: A
     high, middle, low = _rank(rgb, source)
     rising = source & 1 == 0
     crosses = fraction * (high - low) > jnp.where(rising, high - middle, middle - low)
-    target = source + sixths.astype(jnp.int32) + crosses
+    target = source + sixths.astype(jnp.int32) + crosses.astype(jnp.int32)
     target = jnp.where(target >= 6, target - 6, target)
 
     d_high, d_middle, d_low = _rank(tangent, source)
-    d_turned = (fraction - crosses) * (d_high - d_low) + 6 * (high - low) * delta_tangent
+    d_turned = (
+        jnp.where(crosses, fraction - 1, fraction) * (d_high - d_low)
+        + 6 * (high - low) * delta_tangent
+    )
     ends_rising = target & 1 == 0
     d_middle = jnp.where(rising == ends_rising, d_middle, d_high + d_low - d_middle)
     d_middle += jnp.where(ends_rising, d_turned, -d_turned)

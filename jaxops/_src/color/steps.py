@@ -41,10 +41,19 @@ def _extremes(rgb: Channels) -> tuple[Array, Array]:
     return jnp.maximum(jnp.maximum(r, g), b), jnp.minimum(jnp.minimum(r, g), b)
 
 
+@jax.custom_jvp
+def _quotient(a: Array, b: Array) -> Array:
+    """a / b, with a derivative that doesn't square b: near black, that would underflow."""
+    return a / b
+
+
+_quotient.defjvps(lambda da, _, a, b: da / b, lambda db, quotient, a, b: -quotient * db / b)
+
+
 def _ratio(a: Array, b: Array) -> Array:
     """a / b, or 0 unless b is positive."""
     vanishes = b < jnp.finfo(b.dtype).tiny
-    return jnp.where(vanishes, 0, a / jnp.where(vanishes, 1, b))
+    return jnp.where(vanishes, 0, _quotient(a, jnp.where(vanishes, 1, b)))
 
 
 def _scale_about(x: Array, centre: Array, factor: Array) -> Array:
@@ -108,7 +117,7 @@ def gamma(channels: Channels, exponent: Array, gain: Array) -> Channels:
     def power(x: Array) -> Array:
         black = x <= 0
         # The value of 0^exponent, with a slope in x that is finite: 0, unless the exponent is 1.
-        at_black = (exponent == 0) + jnp.where((exponent == 1) & (x == 0), x, 0)
+        at_black = (exponent == 0).astype(x.dtype) + jnp.where((exponent == 1) & (x == 0), x, 0)
         at_black += jnp.where(exponent >= 0, 0, lax.stop_gradient(-exponent * jnp.inf))
         return jnp.where(black, at_black, jnp.exp(exponent * jnp.log(jnp.where(black, 1, x))))
 

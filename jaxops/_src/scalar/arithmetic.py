@@ -12,6 +12,11 @@ def magnitude(x: Array) -> Array:
     return abs(x) if is_float(x.dtype) else abs(x).astype(f"u{x.dtype.itemsize}")
 
 
+def _clipped(x: Array, low: Array | int, high: Array | int) -> Array:
+    """At its bounds it passes x the whole gradient, where jnp.clip passes half."""
+    return jnp.where((x >= low) & (x <= high), x, jnp.clip(x, low, high))
+
+
 @scalar_op(Takes.ANY)
 def add(x: Array, s: Array) -> Array:
     """`x + s`."""
@@ -87,13 +92,13 @@ def replace_nan(x: Array, s: Array) -> Array:
 @scalar_op(Takes.NUMBERS)
 def clip(x: Array, s: Array) -> Array:
     """`x` kept from `-s` to `s`, or from 0 to `s` if unsigned."""
-    return jnp.clip(x, 0 if x.dtype.kind == "u" else -s, s)
+    return _clipped(x, 0 if x.dtype.kind == "u" else -s, s)
 
 
 @scalar_op(Takes.NUMBERS)
 def relu6(x: Array, s: Array) -> Array:
     """`minimum(maximum(x, s), 6)`."""
-    return jnp.clip(x, s, 6)
+    return _clipped(x, s, 6)
 
 
 @scalar_op(Takes.ANY, gives="x")

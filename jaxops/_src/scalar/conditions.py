@@ -3,12 +3,11 @@
 from typing import Literal, get_args
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxops._src.arguments import ArrayLike, HostOrDevice, one_of
 from jaxops._src.scalar.arithmetic import magnitude
-from jaxops._src.scalar.operands import Axis, Operand, Takes, Type, is_float, promote
+from jaxops._src.scalar.operands import Axis, Operand, Takes, Type, float_for, is_float, promote
 from jaxops._src.scalar.scalar_op import BOOL, FORMULAS, run, scalar_op
 
 Condition = Literal[
@@ -104,21 +103,23 @@ def replace_where(
         x: An array. Its dtype and that of `s` promote as in jnp.
         s: One scalar, or with `axis` an array of them, shaped like a reduction of `x` over `axis`.
         condition: As in `matches`.
-        value: What `x` is compared with: one scalar, or as many as `s` has.
+        value: What `x` is compared with: one scalar, or an array of them as for `s`.
         eps: As in `matches`.
         axis: The axes of `x` over which one scalar is held. None means all of them.
     """
     op = "scalar.replace_where"
     array, scalars, values = Operand(op, "x", x), Operand(op, "s", s), Operand(op, "value", value)
     compared, result = (promote(Takes.ANY, array, other) for other in (values, scalars))
-    replacement = scalars.along(array, axis, scalars.astype(result.dtype))
+    # Either may be a single scalar while the other follows `axis`.
+    s_axis = None if values.shape and not scalars.shape else axis
     value_axis = axis if values.shape else None
+    replacement = scalars.along(array, s_axis, scalars.unrounded(result.dtype))
     operands = _condition_operands(array, values, condition, eps, value_axis, compared)
     if compared.dtype == result.dtype:
         return run(condition, compared, result, *operands, replacement)
     # A kernel computes in one dtype, and neither of these need hold the other's values.
     mask = run(condition, compared, BOOL, *operands)
-    return jnp.where(mask, replacement, array.astype(result.dtype))
+    return jnp.where(mask, replacement.astype(result.dtype), array.astype(result.dtype))
 
 
 def _condition_operands(
@@ -128,11 +129,10 @@ def _condition_operands(
     tolerance = Operand(x.op, "eps", eps)
     if tolerance.shape != ():
         raise ValueError(f"{x.op}: eps must be a scalar, got shape {tolerance.shape}")
-    real = np.dtype(np.float64 if promoted.dtype.itemsize == 8 else np.float32)
     return [
         x.as_x(promoted.dtype),
         s.along(x, axis, s.astype(promoted.dtype)),
-        tolerance.along(x, None, tolerance.astype(real)),
+        tolerance.along(x, None, tolerance.astype(float_for(promoted.dtype))),
     ]
 
 

@@ -8,11 +8,11 @@ from jaxops._src.scalar.scalar_op import scalar_op
 
 
 def hidden(divisor: Array, dividend: Array) -> Array:
-    """The divisor, made to depend on the dividend where that is NaN and so can do no harm.
+    """The divisor, in a form that XLA takes to vary with the dividend.
 
     XLA would otherwise multiply by a shared divisor's reciprocal, which rounds twice.
     """
-    return jnp.where(jnp.isnan(dividend), dividend, divisor) if is_float(divisor.dtype) else divisor
+    return jnp.where(jnp.isnan(dividend), lax.optimization_barrier(divisor), divisor)
 
 
 @scalar_op(Takes.FLOATS)

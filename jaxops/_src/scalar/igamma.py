@@ -43,7 +43,7 @@ def _polynomial(rising: Sequence[float], x: Array) -> Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _of_small(a: Array, x: Array, upper: bool) -> Array:
-    return (lax.igammac if upper else lax.igamma)(a, x)
+    return jnp.clip((lax.igammac if upper else lax.igamma)(a, x), 0, 1)
 
 
 @_of_small.defjvp

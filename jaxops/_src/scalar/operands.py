@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxops._src.arguments import (
     KERNEL_DTYPES,
-    ArrayLike,
     HostOrDevice,
     as_array,
     as_axis,
@@ -41,24 +40,37 @@ def is_float(dtype: np.dtype) -> bool:
     return jnp.issubdtype(dtype, jnp.floating)
 
 
-def compute_dtype(promoted: np.dtype) -> np.dtype:
+def working_dtype(promoted: np.dtype) -> np.dtype:
     if promoted == np.bool_:
         return np.dtype(np.uint8)
     return np.dtype(np.float32) if is_float(promoted) and promoted.itemsize < 4 else promoted
 
 
+def float_for(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
+
+
 class Operand:
     """An argument of `op`. A Python number stays one until the promoted dtype is known."""
 
-    def __init__(self, op: str, name: str, value: ArrayLike) -> None:
+    def __init__(self, op: str, name: str, value: Any) -> None:
         self.op, self.name = op, name
-        self.is_python = type(value) in (bool, int, float)
-        self.value: Any = value
+        self.is_python = isinstance(value, int | float) and not isinstance(value, np.generic)
+        self.value: Any
         if self.is_python:
-            self.type = Type(jnp.result_type(type(value)), not isinstance(value, bool))
+            kind = next(kind for kind in (bool, int, float) if isinstance(value, kind))
+            self.value, self.type = kind(value), Type(jnp.result_type(kind), kind is not bool)
         else:
             self.value = array = as_array(op, name, value)
             self.type = Type(dtype_of(array), getattr(array, "weak_type", False))
+            if (
+                isinstance(value, Sequence)
+                and self.type.dtype.kind in "iu"
+                and isinstance(array, np.ndarray)
+            ):
+                self._check_fits(
+                    self.type.dtype, *map(int, (array.min(initial=0), array.max(initial=0)))
+                )
         self.shape = np.shape(self.value)
         if self.type.dtype not in KERNEL_DTYPES:
             raise TypeError(
@@ -66,24 +78,39 @@ class Operand:
                 f"got {self.type.dtype}"
             )
 
+    def _check_fits(self, dtype: np.dtype, *integers: int) -> None:
+        limits = jnp.finfo(working_dtype(dtype)) if is_float(dtype) else jnp.iinfo(dtype)
+        for integer in integers:
+            if not int(limits.min) <= integer <= int(limits.max):
+                raise ValueError(
+                    f"{self.op}: {self.name} must be from {limits.min} to {limits.max} to fit "
+                    f"{dtype}, got {integer}. Convert to a wider dtype first."
+                )
+
+    def unrounded(self, promoted: np.dtype) -> HostOrDevice:
+        """For arithmetic, which uses a weak scalar in float32 rather than a 16-bit float."""
+        return self.astype(
+            working_dtype(promoted) if self.type.weak and is_float(promoted) else promoted
+        )
+
+    def truths(self, dtype: np.dtype) -> HostOrDevice:
+        return (np.asarray(bool(self.value)) if self.is_python else self.value.astype(bool)).astype(
+            dtype
+        )
+
     def astype(self, dtype: np.dtype) -> HostOrDevice:
         if not self.is_python:
             return self.value if self.value.dtype == dtype else self.value.astype(dtype)
         if type(self.value) is int:
-            limits = jnp.finfo(compute_dtype(dtype)) if is_float(dtype) else jnp.iinfo(dtype)
-            if not int(limits.min) <= self.value <= int(limits.max):
-                raise ValueError(
-                    f"{self.op}: {self.name} must be from {limits.min} to {limits.max} to fit "
-                    f"{dtype}, got {self.value}. Convert to a wider dtype first."
-                )
+            self._check_fits(dtype, self.value)
         with np.errstate(over="ignore"):
             number = float(self.value) if is_float(dtype) else self.value
-            return np.asarray(number, compute_dtype(dtype)).astype(dtype)
+            return np.asarray(number, working_dtype(dtype)).astype(dtype)
 
     def as_x(self, promoted: np.dtype) -> HostOrDevice:
         """The kernel widens x itself. Only a weak x, which may have to narrow, is converted."""
         narrows = self.type.weak and is_float(self.type.dtype) == is_float(promoted)
-        return self.astype(promoted) if narrows or self.is_python else self.value
+        return self.astype(promoted if narrows else self.type.dtype)
 
     def along(self, x: "Operand", axis: Axis, values: HostOrDevice) -> HostOrDevice:
         """This operand's `values`, with a 1 for each axis of `x` that they are held over."""
@@ -128,7 +155,7 @@ def promote(takes: Takes, x: Operand, s: Operand) -> Type:
             f"got {x.type.dtype} and {s.type.dtype}"
         )
     if takes is Takes.FLOATS and not is_float(dtype):
-        return Type(np.dtype(np.float64 if dtype.itemsize == 8 else np.float32), weak)
+        return Type(float_for(dtype), weak)
     if takes in (Takes.NUMBERS, Takes.INTEGERS) and is_bool:
         return Type(np.dtype(np.int32))
     return Type(dtype, weak)

@@ -20,9 +20,9 @@ from jaxops._src.scalar.operands import (
     Operand,
     Takes,
     Type,
-    compute_dtype,
     is_float,
     promote,
+    working_dtype,
 )
 
 BOOL = Type(np.dtype(bool))
@@ -59,7 +59,7 @@ def scalar_op(
         gives: The result's dtype.
         compares: Whether a Python scalar is rounded to a 16-bit promoted dtype. Otherwise it is
             used in float32. An op that doesn't give the promoted dtype always compares.
-        is_exponent: Whether a negative s is refused for integers, where it is known.
+        is_exponent: Whether s is one: it is then never rounded, and for integers not negative.
     """
 
     def define(formula: Callable[[Array, Array], Array]) -> ScalarFunction:
@@ -71,20 +71,11 @@ def scalar_op(
             promoted = promote(takes, array, scalars)
             elements = array.as_x(promoted.dtype)
             if takes is Takes.TRUTHS:
-                truths: Any = scalars.value != 0
-                values = np.asarray(truths) if np.isscalar(truths) else truths
-                values = values.astype(promoted.dtype)
-            elif (
-                scalars.type.weak
-                and is_float(promoted.dtype)
-                and gives == "promoted"
-                and not compares
-            ):
-                values = scalars.astype(compute_dtype(promoted.dtype))
-            else:
+                values = scalars.truths(promoted.dtype)
+            elif compares or gives != "promoted":
                 values = scalars.astype(promoted.dtype)
-            if is_exponent:
-                _refuse_negative_integers(scalars, values)
+            else:
+                values = (_exponents if is_exponent else Operand.unrounded)(scalars, promoted.dtype)
             like_x = Type(dtype_of(elements), array.type.weak)
             result = {"promoted": promoted, "bool": BOOL, "x": like_x}[gives]
             return run(name, promoted, result, elements, scalars.along(array, axis, values))
@@ -97,25 +88,28 @@ def scalar_op(
     return define
 
 
-def _refuse_negative_integers(s: Operand, values: HostOrDevice) -> None:
-    known = None if is_float(values.dtype) else concrete(values)
+def _exponents(s: Operand, promoted: np.dtype) -> HostOrDevice:
+    if is_float(promoted):
+        return s.astype(working_dtype(promoted))  # Rounding an integer could change its parity.
+    values = s.astype(promoted)
+    known = concrete(values)
     if known is not None and (known < 0).any():
         raise ValueError(
             f"{s.op}: s must not be negative when x and s are integers, got {known.min()}. "
             "Make one of them a float."
         )
+    return values
 
 
 def run(op: str, promoted: Type, result: Type, x: HostOrDevice, *scalars: HostOrDevice) -> Array:
-    return scalar_p(x, *scalars, batch_rank=x.ndim, op=op, promoted=promoted.dtype, result=result)[
-        0
-    ]
+    (y,) = scalar_p(x, *scalars, batch_rank=x.ndim, op=op, promoted=promoted.dtype, result=result)
+    return y
 
 
 def _reference(
     x: Array, s: Array, *more: Array, op: str, promoted: np.dtype, result: Type
 ) -> list[Array]:
-    compute = compute_dtype(promoted)
+    compute = working_dtype(promoted)
     x = x.astype(promoted).astype(compute)
     eps, replacement = more[:1], more[1:]
     y = FORMULAS[op](x, s.astype(compute), *(eps if op in ("close", "not_close") else ()))

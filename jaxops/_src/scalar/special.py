@@ -1,7 +1,12 @@
 """Scalar ops with powers, logarithms and other special functions."""
 
+import functools
+from collections.abc import Sequence
+
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
 from jaxops._src.scalar.division import hidden
 from jaxops._src.scalar.igamma import incomplete_gamma
@@ -9,9 +14,31 @@ from jaxops._src.scalar.operands import Takes, is_float
 from jaxops._src.scalar.scalar_op import scalar_op
 
 
+@jax.custom_jvp
+def _float_power(x: Array, exponent: Array) -> Array:
+    """x ** exponent, with the derivatives at 0 that a polynomial has. JAX's own are NaN there."""
+    return x**exponent
+
+
+def _power_slope(x: Array, exponent: Array) -> Array:
+    return exponent * _float_power(jnp.where((x == 0) & (exponent == 0), 1, x), exponent - 1)
+
+
+@functools.partial(_float_power.defjvp, symbolic_zeros=True)
+def _float_power_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    (x, exponent), (dx, d_exponent) = primals, tangents
+    result = _float_power(x, exponent)
+    change = jnp.zeros_like(result)
+    if not isinstance(dx, SymbolicZero):
+        change += _power_slope(x, exponent) * dx
+    if not isinstance(d_exponent, SymbolicZero):  # The logarithm of a negative x is NaN.
+        change += result * jnp.log(jnp.where(x == 0, 1, x)) * d_exponent
+    return result, change
+
+
 def _power(x: Array, exponent: Array) -> Array:
     if is_float(x.dtype):
-        return x**exponent
+        return _float_power(x, exponent)
     # jnp.power looks at only six bits of an integer exponent.
     result, square = jnp.ones_like(x), x
     for bit in range(8 * x.dtype.itemsize):
@@ -22,13 +49,13 @@ def _power(x: Array, exponent: Array) -> Array:
 
 @scalar_op(Takes.NUMBERS, is_exponent=True)
 def power(x: Array, s: Array) -> Array:
-    """`x ** s`. Integers wrap, and a traced negative power of one is rounded toward zero."""
+    """`x ** s`. Integers wrap, and their traced negative powers are rounded toward zero."""
     return _power(x, s)
 
 
 @scalar_op(Takes.NUMBERS)
 def reverse_power(x: Array, s: Array) -> Array:
-    """`s ** x`. Integers wrap, and a negative power of one is rounded toward zero."""
+    """`s ** x`. Integers wrap, and their negative powers are rounded toward zero."""
     return _power(s, x)
 
 
@@ -36,7 +63,7 @@ def reverse_power(x: Array, s: Array) -> Array:
 def power_derivative(x: Array, s: Array) -> Array:
     """`s * x ** (s - 1)`, and 0 where `x` and `s` are both 0."""
     if is_float(x.dtype):
-        return s * _power(jnp.where((x == 0) & (s == 0), 1, x), s - 1)
+        return _power_slope(x, s)
     return jnp.where((s < 0) & (abs(x) != 1), 0, s * _power(x, s - 1))  # s - 1 may wrap
 
 

@@ -65,8 +65,8 @@ struct StepList {
 // at most this many pixels that lie together in memory.
 constexpr int kPixelsPerPartialSum = 256;
 
-// `out` has the channels of `in`, or only the first of them. Steps that mix channels leave images
-// alone unless they have three. `workspace` is only used for a mean.
+// `out` has the channels of `in`, or only the first of them. Steps that mix channels, other than
+// contrast, leave images alone unless they have three. `workspace` is only used for a mean.
 cudaError_t run_steps(cudaStream_t stream, Layout layout, const StepList& list, DeviceArray in,
                       DeviceArray out, DeviceArray workspace);
 

@@ -99,7 +99,7 @@ struct Strips {
         strips(ceil_div(layout.pixels, width.value() * kLength)),
         threads(layout.images * strips.value() * width.value() * layout.channels) {}
 
-  // With a strip at most half an image, no more pieces than the workspace has room for.
+  // Long enough that an image has no more pieces than the workspace has room for.
   static constexpr int kLength = 2 * kPixelsPerPartialSum;
   int64_t pixels;
   Divisor<int64_t> channels, inner, width, strips;
@@ -108,8 +108,8 @@ struct Strips {
 
 template <Phase kPhase, class T>
 __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
-                                    const __grid_constant__ Step step, Images in, Images out,
-                                    Sums<T> sums) {
+                                    const __grid_constant__ Step step, DeviceArray in,
+                                    DeviceArray out, Sums<T> sums) {
   constexpr int kAtOnce = 8;
   if (thread_in_grid() >= walk.threads) return;
   const bool planar = walk.inner.value() > 1;
@@ -127,7 +127,7 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
   for (int64_t first = strip * width * Strips::kLength + column; first < end;
        first += kAtOnce * width) {
     T values[kAtOnce][1] = {};
-    const auto each_value = [&](const Images& images, auto function) {
+    const auto each_value = [&](const DeviceArray& images, auto function) {
       dispatch(typename AnyFormat<T>::Stored(), images.dtype, [&](auto type) {
         auto* stored = reinterpret_cast<typename decltype(type)::type*>(images.data);
 #pragma unroll
@@ -175,20 +175,20 @@ bool suits_byte_format(const StepList& list, DeviceArray in, DeviceArray out) {
 }
 
 template <class Format, class T = typename Format::Compute>
-cudaError_t run_steps_in(cudaStream_t stream, Layout layout, const StepList& list, Images in,
-                         Images out, DeviceArray workspace) {
+cudaError_t run_steps_in(cudaStream_t stream, Layout layout, const StepList& list, DeviceArray in,
+                         DeviceArray out, DeviceArray workspace) {
   const int64_t rows = layout.images * layout.channels;
   const Sums<T> sums = {static_cast<T*>(workspace.data), static_cast<T*>(workspace.data) + rows};
 
   const auto run = [&](auto sum_kernel, auto write_kernel, Grid grid, int64_t pieces,
-                       const auto& walk, const auto& steps) {
+                       const auto&... arguments) {
     if (has_mean(list)) {
       if (workspace.size < rows * (1 + pieces)) return cudaErrorInvalidValue;
-      JAXOPS_RETURN_IF_FAILED(launch(sum_kernel, grid, stream, walk, steps, in, out, sums));
+      JAXOPS_RETURN_IF_FAILED(launch(sum_kernel, grid, stream, arguments..., sums));
       JAXOPS_RETURN_IF_FAILED(
           sum_rows(stream, sums.partials, rows, pieces, T{1} / layout.pixels, sums.means));
     }
-    return launch(write_kernel, grid, stream, walk, steps, in, out, sums);
+    return launch(write_kernel, grid, stream, arguments..., sums);
   };
 
   if (layout.channels != 1 && layout.channels != 3) {
@@ -196,13 +196,14 @@ cudaError_t run_steps_in(cudaStream_t stream, Layout layout, const StepList& lis
     const Strips walk(layout);
     return run(any_channels_kernel<Phase::kSum, T>, any_channels_kernel<Phase::kWrite, T>,
                {ceil_div(walk.threads, kThreadsPerBlock), kThreadsPerBlock},
-               walk.strips.value() * walk.width.value(), walk, list.steps[0]);
+               walk.strips.value() * walk.width.value(), walk, list.steps[0], in, out);
   }
-  const Tiling tiling(layout, std::max(in.element_bytes, out.element_bytes));
+  const Tiling tiling(layout, std::max(size_of(in.dtype), size_of(out.dtype)));
   const bool rgb = layout.channels == 3;
   return run(rgb ? steps_kernel<Phase::kSum, Format, 3> : steps_kernel<Phase::kSum, Format, 1>,
              rgb ? steps_kernel<Phase::kWrite, Format, 3> : steps_kernel<Phase::kWrite, Format, 1>,
-             tiling.grid(1), tiling.tiles_per_image.value(), tiling, list);
+             tiling.grid(1), tiling.tiles_per_image.value(), tiling, list, Images(in, layout),
+             Images(out, layout));
 }
 
 }  // namespace
@@ -218,7 +219,7 @@ cudaError_t run_steps(cudaStream_t stream, Layout layout, const StepList& list, 
   const auto run = wide                               ? run_steps_in<AnyFormat<double>>
                    : suits_byte_format(list, in, out) ? run_steps_in<ByteFormat>
                                                       : run_steps_in<AnyFormat<float>>;
-  return run(stream, layout, list, Images(in, layout), Images(out, layout), workspace);
+  return run(stream, layout, list, in, out, workspace);
 }
 
 }  // namespace jaxops::color

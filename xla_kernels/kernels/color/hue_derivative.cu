@@ -12,7 +12,7 @@ struct Turn {
   __device__ explicit Turn(T delta) {
     T sixths = 6 * (delta - floor(delta));
     if (sixths >= 6) sixths = 0;
-    sectors = static_cast<int>(sixths);
+    sectors = isnan(sixths) ? 0 : static_cast<int>(sixths);
     fraction = sixths - sectors;
   }
   int sectors;

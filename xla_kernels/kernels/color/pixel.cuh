@@ -72,12 +72,19 @@ __device__ void unpack(uint32_t word, Value value) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) value(i) = byte_to_unit(word, i);
   } else if constexpr (std::is_same_v<Stored, __half>) {
-    value(0) = __low2float(reinterpret_cast<__half2&>(word));
-    value(1) = __high2float(reinterpret_cast<__half2&>(word));
+    value(0) = __half2float(__ushort_as_half(word));
+    value(1) = __half2float(__ushort_as_half(word >> 16));
   } else {
     value(0) = __uint_as_float(word << 16);
     value(1) = __uint_as_float(word & 0xffff0000);
   }
+}
+
+template <class Pair>
+__device__ uint32_t bits_of(Pair pair) {
+  uint32_t word;
+  memcpy(&word, &pair, sizeof(word));
+  return word;
 }
 
 template <class Stored, class Value>
@@ -88,11 +95,9 @@ __device__ uint32_t pack(Value value) {
     };
     return __byte_perm(pair(0), pair(2), 0x5410);
   } else if constexpr (std::is_same_v<Stored, __half>) {
-    __half2 pair = __floats2half2_rn(value(0), value(1));
-    return reinterpret_cast<uint32_t&>(pair);
+    return bits_of(__floats2half2_rn(value(0), value(1)));
   } else {
-    __nv_bfloat162 pair = __floats2bfloat162_rn(value(0), value(1));
-    return reinterpret_cast<uint32_t&>(pair);
+    return bits_of(__floats2bfloat162_rn(value(0), value(1)));
   }
 }
 

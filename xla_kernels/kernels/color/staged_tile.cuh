@@ -1,7 +1,7 @@
 // How a warp reads and writes its tile.
 //
 // It stages the tile in shared memory, where lanes can pick out channel values at any alignment
-// while global memory sees only coalesced 16-byte accesses. It works through the tile in passes,
+// while global memory sees wide, coalesced accesses. It works through the tile in passes,
 // and writes each pass's results over inputs already read. Warps never wait for each other. Stored
 // types are run-time values, which a warp branches on once a pass, so one kernel serves many pairs.
 #pragma once

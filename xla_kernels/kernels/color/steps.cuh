@@ -51,13 +51,14 @@ __device__ void rotate_hue(T (&rgb)[3], const T (&phases)[3]) {
   }
 }
 
-// One Newton step makes the fast quotient all but correctly rounded, so that x / x is 1.
+// a / b, or 0 unless b is positive. One Newton step makes the fast quotient all but correctly
+// rounded, so that x / x is 1.
 __device__ inline float ratio(float a, float b) {
+  if (b > 0x1p126f) return a / 4 * fast_reciprocal(b / 4);  // 1 / b would be subnormal
   const float reciprocal = fast_reciprocal(b), estimate = a * reciprocal;
   return b < FLT_MIN ? 0 : fmaf(fmaf(-estimate, b, a), reciprocal, estimate);
 }
 
-// a / b, or 0 unless b is positive.
 __device__ inline double ratio(double a, double b) { return b < DBL_MIN ? 0 : a / b; }
 
 template <class Format, class T>
@@ -103,7 +104,9 @@ __device__ inline float power(float x, float gamma) {
   return result;
 }
 
-static __device__ __noinline__ double power(double x, double gamma) { return pow(x, gamma); }
+static __device__ __noinline__ double power(double x, double gamma) {
+  return exp(gamma * maximum(log(x), -DBL_MAX));
+}
 
 // Readies a step for kChannels channels from `first_channel`. `means` points at their means, and
 // may be null until those are known.
@@ -125,7 +128,7 @@ __device__ ReadyStep<T> make_ready(const Step& step, int64_t image, int64_t firs
     ready.a[0] = maximum(ready.a[0], T{0});
   } else if (kChannels == 3 && step.kind == StepKind::kContrastAboutGrey) {
     ready.b[0] = ready.b[1] = ready.b[2] = grey(ready.b);
-  } else if (step.kind == StepKind::kHue) {
+  } else if (kChannels == 3 && step.kind == StepKind::kHue) {
     const T sixths = 6 * (ready.a[0] - floor(ready.a[0]));
 #pragma unroll
     for (int c = 0; c < 3; ++c)

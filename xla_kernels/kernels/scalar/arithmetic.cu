@@ -1,5 +1,4 @@
-// The scalar ops that cost a few instructions. scalar/arithmetic.py and bits.py hold their jnp
-// twins.
+// The scalar ops that cost a few instructions. Their jnp twins are in jaxops/_src/scalar.
 #include "kernels/scalar/family.cuh"
 
 namespace jaxops::scalar_ops {

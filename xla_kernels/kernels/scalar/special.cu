@@ -29,7 +29,7 @@ __device__ bool signs_differ(T remainder, T s) {
   return remainder != 0 && is_negative(remainder) != is_negative(s);
 }
 
-// Integers wrap, and a negative power of one is rounded toward zero.
+// Integers wrap, and their negative powers are rounded toward zero.
 template <class T>
 __device__ __noinline__ T any_power(T x, T exponent) {
   if constexpr (kIsFloat<T>) {

@@ -1,4 +1,4 @@
-// Moves narrow pixels through shared memory, so that global memory sees only 16-byte accesses.
+// Moves narrow pixels through shared memory, so that accesses to global memory stay wide.
 //
 // A row runs along the last spatial axis, padding included. Rows with the same block offsets on the
 // other axes, laid end to end, are dealt out pixel by pixel to `block` runs of the batch. A warp
@@ -17,8 +17,8 @@ namespace {
 constexpr int kWarpsPerBlock = 2;
 constexpr int kTileBytes = 3072;
 constexpr int kMaxBlock = 32, kMinBlocksPerTile = 4;
-constexpr int kRowGap = 3 * kVectorBytes;  // for a row's misalignment, and its widening
 constexpr int kSectorBytes = 32;
+constexpr int kRowGap = 2 * kSectorBytes;  // for a row's place in a sector, and its widening
 
 struct Tiling {
   explicit Tiling(const Move& move) : last(move.axes[move.rank - 1]), leading(move.rank - 1) {
@@ -166,7 +166,8 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize)
       const unsigned its_ends = __shfl_sync(kWholeWarp, ends, index);
       const Row row = {int(its_ends & 0xffff), int(its_ends >> 16),
                        __shfl_sync(kWholeWarp, mine.start, index)};
-      function(rows_room + (row.begin * pixel_bytes & -kVectorBytes) + index * kRowGap, row);
+      char* const slot = rows_room + (row.begin * pixel_bytes & -kVectorBytes) + index * kRowGap;
+      function(slot + to_match_line(slot, space + row.start) % kSectorBytes, row);
     }
   };
   if constexpr (kToBatch) {
