@@ -53,7 +53,10 @@ def table_line(result: dict[str, Any]) -> str:
     floor, target, seconds = result["floor"], result["target"], dict(result["seconds"])
 
     def figure(time: float | None) -> str:
-        return "absent" if time is None else f"{time * 1e6:,.0f} ({time / floor:.2f})"
+        if time is None:
+            return "absent"
+        # A tiny job's time is that of the call, which has nothing to do with its floor.
+        return f"{time * 1e6:,.0f}" + f" ({time / floor:.2f})" * (floor > 1e-6)
 
     verdict = ""
     if target and "cuda" in seconds:

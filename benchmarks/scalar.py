@@ -1,5 +1,6 @@
 """The scalar rows."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -39,7 +40,8 @@ def rows(shrink: int) -> Iterator[Row]:
     yield _row("multiply", "bfloat16", "per image", images)
     yield _row("add", "bfloat16", "per channel", (64 // shrink, 129, 129, 256))
     yield _row("greater", "float32", "one scalar", images)
-    yield _row("multiply", "float32", "one scalar", (1, 32, 32, 1))
+    small = _row("multiply", "float32", "one scalar", (1, 32, 32, 1))
+    yield dataclasses.replace(small, name="small call: scalar.multiply of 1,024 elements")
     yield Row(
         "in context: scalar.multiply between exp and tanh",
         lambda: [uniform(images), uniform(())],

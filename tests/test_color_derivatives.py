@@ -74,6 +74,16 @@ def test_derivatives_near_black_are_finite(op, backend):
     assert np.isfinite(jax.jacrev(op)(np.float32([1e-20, 0, 0]))).all()
 
 
+def test_derivatives_skip_the_entries_of_an_order_that_values_do(backend):
+    def total(brightness, order):
+        image = np.full((1, 1, 3), 0.25, np.float32)
+        options = {"convention": "torchvision", "order": order}
+        return jaxops.color_jitter(image, brightness, 1, 1, 0, **options).sum()
+
+    slope = jax.jit(jax.vmap(jax.grad(total), (None, 0)))
+    assert_close(slope(1.5, np.int32([[0, 0, 9, 0], [1, -1, 2, 3]])), [0.75, 0])
+
+
 def test_gammas_slope_at_zero(backend):
     slope = jax.vmap(jax.grad(jaxops.adjust_gamma, (0, 1)), (None, 0))
     in_x, in_gamma = slope(0.0, np.float32([0, 0.5, 1, 2]))

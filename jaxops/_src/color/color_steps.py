@@ -77,11 +77,27 @@ def _run_in_traced_order(channels: Channels, steps: Sequence[_BoundStep], order:
     return run(channels, by_cost, is_run_at.any(axis=1))
 
 
+def _run_turn_by_turn(channels: Channels, steps: Sequence[_BoundStep], order: Array) -> Channels:
+    """Runs every step at every turn. That is slower, but its derivatives are ten times faster."""
+
+    def turn(channels: Channels, index: Array) -> tuple[Channels, None]:
+        chosen = channels
+        for i, step in enumerate(steps):
+            chosen = [
+                jnp.where(index == i, *pair) for pair in zip(step(channels), chosen, strict=True)
+            ]
+        return chosen, None
+
+    repeats = jnp.tril(order[:, None] == order[None], -1).any(axis=1)
+    return jax.lax.scan(turn, channels, jnp.where(repeats, -1, order))[0]
+
+
 def _run_steps(
     channels: Channels,
     steps: Sequence[Step],
     parameters: Sequence[Array],
     clip: Callable[[Array], Array],
+    in_order: Callable[..., Channels],
 ) -> Channels:
     remaining = iter(parameters)
     bound = [
@@ -89,7 +105,7 @@ def _run_steps(
         for step in steps
     ]
     if (order := next(remaining, None)) is not None:
-        return _run_in_traced_order(channels, bound, order)
+        return in_order(channels, bound, order)
     for step in bound:
         channels = step(channels)
     return channels
@@ -102,18 +118,21 @@ def _reference(
     dtype: np.dtype,
     first_channel_only: bool,
     axes_after_channels: int,
+    in_order: Callable[..., Channels] = _run_in_traced_order,
 ) -> list[Array]:
     compute = compute_dtype(image.dtype, dtype)
     clip = saturate if image.dtype == dtype == jnp.uint8 else clip_to_unit
     if any(KINDS[step.kind].mixes_channels for step in steps):
-        channels = _run_steps(split(image, axes_after_channels, compute), steps, parameters, clip)
+        channels = _run_steps(
+            split(image, axes_after_channels, compute), steps, parameters, clip, in_order
+        )
         kept = channels[:1] if first_channel_only else channels
         converts = steps[-1].kind in ("rgb_to_hsv", "hsv_to_rgb")
         return [join(kept, axes_after_channels, dtype, share_work=not converts)]
 
     def run_channel(values: Array, *its_parameters: Array) -> Array:
         return from_unit(
-            _run_steps([to_unit(values, compute)], steps, its_parameters, clip)[0], dtype
+            _run_steps([to_unit(values, compute)], steps, its_parameters, clip, in_order)[0], dtype
         )
 
     axis = stored_axis(image, axes_after_channels)
@@ -145,7 +164,9 @@ def _kernel_call(
 
 def _tangents(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> list[Any]:
     if params["steps"] != (Step("hue"),):
-        return color_steps_p.reference_tangents(primals, tangents, **params)
+        return color_steps_p.reference_tangents(
+            primals, tangents, in_order=_run_turn_by_turn, **params
+        )
     image, delta = primals
     tangent, delta_tangent = map(ad.instantiate_zeros, tangents)
     passed_on = {name: params[name] for name in ("batch_rank", "backend", "axes_after_channels")}
