@@ -47,9 +47,14 @@ def test_derivatives_at_kinks_are_finite_and_those_of_the_cpu(name, backend, rng
     gradient = jax.grad(
         lambda *args: (op.function(*args) * weights).sum(), range(min(len(parameters), 4) + 1)
     )
-    got = gradient(KINKS.reshape(8, 8, 3), *parameters)
+    # The last row parts the channels' means. Were they equal, the order of a sum would decide which
+    # channel of a grey pixel is the largest after contrast.
+    image = np.concatenate(
+        [KINKS.reshape(8, 8, 3), np.tile(np.float32([0.9, 0.5, 0.2]), (1, 8, 1))]
+    )
+    got = gradient(image, *parameters)
     with jax.default_device(jax.devices("cpu")[0]), jaxops.use_backend("jnp"):
-        expected = gradient(KINKS.reshape(8, 8, 3), *parameters)
+        expected = gradient(image, *parameters)
     for pair in zip(got, expected, strict=True):
         assert np.isfinite(pair[0]).all()
         assert_close(*pair, tolerance=1e-4)

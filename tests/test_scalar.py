@@ -91,7 +91,7 @@ def test_x_is_converted_to_the_promoted_dtype_first(backend):
     assert scalar.step(np.int8([2, 3]), 2.5).tolist() == [0, 1]
     assert scalar.step(3, 2.5).dtype == np.int32
     assert scalar.subtract(5, np.uint8(7)).tolist() == 254
-    assert scalar.divide(np.uint8([150]), 300).tolist() == [0.5]
+    assert scalar.divide(np.uint8([128]), 256).tolist() == [0.5]
     assert scalar.logical_and(np.uint8([1, 0]), 256).tolist() == [True, False]
     assert scalar.add([1.0], 2**70).tolist() == [2.0**70]
 

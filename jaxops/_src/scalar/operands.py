@@ -99,11 +99,11 @@ class Operand:
         )
 
     def astype(self, dtype: np.dtype) -> HostOrDevice:
-        if not self.is_python:
-            return self.value if self.value.dtype == dtype else self.value.astype(dtype)
         if type(self.value) is int:
             self._check_fits(dtype, self.value)
         with np.errstate(over="ignore"):
+            if not self.is_python:
+                return self.value if self.value.dtype == dtype else self.value.astype(dtype)
             number = float(self.value) if is_float(dtype) else self.value
             return np.asarray(number, working_dtype(dtype)).astype(dtype)
 

@@ -106,13 +106,19 @@ def run(op: str, promoted: Type, result: Type, x: HostOrDevice, *scalars: HostOr
     return y
 
 
+def _widened(rounded: Array, dtype: np.dtype) -> Array:
+    """Without a barrier, XLA on a GPU drops a rounding to 16 bits that is followed by this."""
+    is_narrow_float = is_float(rounded.dtype) and rounded.dtype != dtype
+    return (jax.lax.optimization_barrier(rounded) if is_narrow_float else rounded).astype(dtype)
+
+
 def _reference(
     x: Array, s: Array, *more: Array, op: str, promoted: np.dtype, result: Type
 ) -> list[Array]:
     compute = working_dtype(promoted)
-    x = x.astype(promoted).astype(compute)
+    x = x.astype(compute) if x.dtype == promoted else _widened(x.astype(promoted), compute)
     eps, replacement = more[:1], more[1:]
-    y = FORMULAS[op](x, s.astype(compute), *(eps if op in ("close", "not_close") else ()))
+    y = FORMULAS[op](x, _widened(s, compute), *(eps if op in ("close", "not_close") else ()))
     if replacement:
         y = jnp.where(y, replacement[0].astype(compute), x)
     return [y.astype(result.dtype)]
