@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import jaxops
-from tests.cases.case import Case, Refusal
+from tests.cases.case import Case, refusal
 from tests.oracles import color as oracle
 from tests.support import random_image
 
@@ -152,7 +152,7 @@ _jitter = partial(
 
 
 def _refusal(function, words, shape=_BATCH, dtype="uint8", error=ValueError, **arguments):
-    return Refusal(partial(function, **arguments), shape, dtype, error, words)
+    return refusal(function, words, shape, dtype, error, **arguments)
 
 
 REFUSALS = [
