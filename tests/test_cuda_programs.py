@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import topologies
-from jax.sharding import AxisType, Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_sharding
 
 import jaxops
 from tests.cases import CASES
@@ -68,7 +68,7 @@ def specs(args, shardings):
 
 
 def compile_for_one(gpus, function, *args):
-    placed = specs(args, [SingleDeviceSharding(gpus[0])] * len(args))
+    placed = specs(args, [make_single_device_sharding(gpus[0])] * len(args))
     return jax.jit(function).lower(*placed).compile()
 
 
