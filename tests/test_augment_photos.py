@@ -41,6 +41,7 @@ def test_ordinary_files_are_read_and_broken_ones_named(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6  # to be shown turned clockwise
     white_on_the_left.save(tmp_path / "4.jpg", exif=exif)
+    Image.fromarray(np.full((8, 8), 0x8000, np.uint16)).save(tmp_path / "5.png")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "4.jpg").read_bytes()[:-40])
     (tmp_path / "notes.txt").write_text("not a photo")
 
@@ -48,7 +49,7 @@ def test_ordinary_files_are_read_and_broken_ones_named(tmp_path):
     assert run.returncode == 0, run.stderr
     assert "cut.jpg" in run.stderr and "notes.txt" in run.stderr
     originals = cells(tmp_path / "sheet.png")[:, 0]
-    top_right = [[90] * 3, [255, 0, 0], [255] * 3, [64] * 3, [255] * 3]
+    top_right = [[90] * 3, [255, 0, 0], [255] * 3, [64] * 3, [255] * 3, [128] * 3]
     np.testing.assert_allclose(originals[:, 20, 200], top_right, atol=2)
     np.testing.assert_allclose(originals[4, 200, 20], 0, atol=2)
 
