@@ -1,6 +1,6 @@
 """JAX primitives that run CUDA kernels on a GPU, and jnp everywhere else."""
 
-from jaxops import scalar
+from jaxops import compression, scalar
 from jaxops._src.backend import active_backend, use_backend
 from jaxops._src.color.ops import (
     adjust_brightness,
@@ -29,6 +29,7 @@ __all__ = [
     "adjust_saturation",
     "batch_to_space",
     "color_jitter",
+    "compression",
     "hsv_to_rgb",
     "normalize",
     "one_hot",

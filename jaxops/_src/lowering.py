@@ -24,6 +24,8 @@ class KernelCall:
         axes_after_last: How many of its other axes come after the last one in memory, for the
             operands in `moved_operands` and the results in `moved_results`. It lets an op put its
             batch axes first, as sharding needs, while XLA turns the transposes into bitcasts.
+        in_place: Whether the first result should take the first operand's memory. The handler must
+            still expect them apart: the partitioner drops the request.
     """
 
     attributes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -31,6 +33,7 @@ class KernelCall:
     axes_after_last: int = 0
     moved_operands: Sequence[int] = ()
     moved_results: Sequence[int] = ()
+    in_place: bool = False
 
 
 def with_core(batched: ShapedArray, batch_rank: int, core: jax.ShapeDtypeStruct) -> ShapedArray:
@@ -75,9 +78,8 @@ def _with_core_axis(
     """Appends an axis of size 1: the partitioner replicates an array of only batch axes."""
     longer = with_core(aval, aval.ndim, jax.ShapeDtypeStruct((1,), aval.dtype))
     append = mlir.lower_fun(lambda x: x[..., None], multiple_results=False)
-    return append(ctx.replace(primitive=None, avals_in=[aval], avals_out=[longer]), value)[
-        0
-    ], longer
+    (appended,) = append(ctx.replace(primitive=None, avals_in=[aval], avals_out=[longer]), value)
+    return appended, longer
 
 
 def _sharding_attributes(
@@ -152,6 +154,7 @@ def custom_call(
         target,
         operand_layouts=_layouts(avals_in, call.moved_operands, call.axes_after_last),
         result_layouts=_layouts(avals_out, call.moved_results, call.axes_after_last),
+        operand_output_aliases={0: 0} if call.in_place else None,
         extra_attributes=sharding,
     )
     inner = ctx.replace(avals_in=avals_in, avals_out=avals_out)
