@@ -14,11 +14,11 @@ from typing import Any
 import jax
 
 import jaxops
-from benchmarks import color, one_hot, scalar, space_to_batch
+from benchmarks import color, compression, one_hot, scalar, space_to_batch
 from benchmarks.row import Row
 from benchmarks.timing import memory_rate, seconds_per_call
 
-FAMILIES = (color, one_hot, space_to_batch, scalar)
+FAMILIES = (color, one_hot, space_to_batch, scalar, compression)
 CPU_SHRINK = 32
 CPU_RATE_BYTES = 2**24  # larger results get fresh pages, and the time goes to page faults
 

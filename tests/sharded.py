@@ -1,6 +1,8 @@
 """A case's call, with its batch spread over four devices in each of the ways that JAX offers."""
 
 import dataclasses
+import math
+import re
 from collections.abc import Callable
 
 import jax
@@ -50,3 +52,10 @@ def shard(case, mode, devices, rng):
 
 def modes_of(case):
     return [mode for mode in MODES if mode.endswith("vmap") or case.result_batch_axis is not None]
+
+
+def collective_sizes(program):
+    """How many elements each array has that a compiled program's collectives give."""
+    results = re.findall(rf"= (.*?) (?:{COLLECTIVES}|reduce-scatter)(?:-start)?\(", program)
+    shapes = re.findall(r"\[([\d,]*)\]", " ".join(results))
+    return [math.prod(int(size) for size in shape.split(",") if size) for shape in shapes]

@@ -12,14 +12,17 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.experimental import topologies
 from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_sharding
 
 import jaxops
+from jaxops import compression as C
 from tests.cases import CASES
 from tests.cases.color import OPS
-from tests.sharded import COLLECTIVES, modes_of, shard
+from tests.cases.compression import formats
+from tests.sharded import COLLECTIVES, collective_sizes, modes_of, shard
 from tests.support import kernel_calls, lower_for_cuda
 
 IMAGINARY_CARD = """
@@ -167,3 +170,31 @@ def test_elementwise_ops_keep_every_axis_sharded(kind, gpus):
     assert kernel_calls(program) == ["jaxops_scalar", "jaxops_one_hot"]
     assert "f32[4,5,6,3]" in program
     assert not re.search(COLLECTIVES, program)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("form", formats(capacity=10**5), ids=lambda form: form.name)
+def test_a_codecs_workspace_is_small(form, dtype, gpus):
+    x = jax.ShapeDtypeStruct((1000, 10_001), dtype)
+    encode = partial(form.encode, threshold=0.5)
+    message = jax.eval_shape(encode, x).message
+    stack = jax.ShapeDtypeStruct((8, message.size), "int32")
+    for call in [(encode, x), (form.decode, message, x), (form.decode, stack, x)]:
+        temporaries = compile_for_one(gpus, *call).memory_analysis().temp_size_in_bytes
+        assert temporaries < 0.05 * x.size * x.dtype.itemsize
+
+
+@pytest.mark.parametrize(
+    ("codec", "name"), [(C.Bitmap(), "bitmap"), (C.Threshold(0.01), "threshold")], ids=str
+)
+def test_a_training_step_runs_the_kernels_and_sends_only_messages(codec, name, gpus):
+    mesh = Mesh(gpus, ("workers",))
+    dp = C.DataParallel(optax.adam(1e-3), codec, mesh)
+    params, batch = (jax.ShapeDtypeStruct(shape, "float32") for shape in [(300, 400), (8, 300)])
+    step = jax.jit(
+        dp.train_step(lambda params, batch: jnp.tanh(params * batch.mean(0)[:, None]).mean()),
+        in_shardings=[NamedSharding(mesh, s) for s in (jax.P(), dp.state_spec, jax.P("workers"))],
+    )
+    program = step.lower(params, jax.eval_shape(dp.init, params), batch).compile().as_text()
+    assert kernel_calls(program) == [f"jaxops_encode_{name}", f"jaxops_decode_{name}"]
+    assert 0 < max(collective_sizes(program)) <= 4 * (params.size // 16 + 5)

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import jaxops
-from tests.support import random_image
+from tests.cases.compression import formats
+from tests.support import random_image, random_values
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large")]
 
@@ -79,3 +80,26 @@ def test_space_to_batch(op, channels, rng):
 def test_each_family_of_scalar_ops(name, rng):
     x, s = random_image(rng, (101, 103, 3), "uint8"), np.uint8([3, 5, 7])
     check_repeats(lambda x, s: getattr(jaxops.scalar, name)(x, s, axis=(0, 1)), x, s)
+
+
+@pytest.mark.parametrize("form", formats(capacity=301), ids=lambda form: form.name)
+def test_codecs(form, rng):
+    x = random_values(rng, 40_003, "bfloat16")
+    check_repeats(lambda x: form.encode(x, 2.5), x)
+    stack = np.stack([form.encode_oracle(x, threshold)[0] for threshold in (2.5, 2.7)])
+    check_repeats(form.decode, stack, x)
+    check_repeats(form.decode, stack[0], x)
+
+
+@pytest.mark.parametrize("form", formats(capacity=3), ids=lambda form: form.name)
+def test_the_longest_message(form):
+    size = 2**31 - 1
+
+    @jax.jit
+    def round_trip():
+        x = jnp.concatenate([jnp.zeros(size - 2, jnp.bfloat16), jnp.array([2, -1], jnp.bfloat16)])
+        message, residual, count = form.encode(x, 1)
+        twice = form.decode(jnp.stack([message, message]), residual)
+        return count, twice[-3:], jnp.count_nonzero(twice)
+
+    assert [part.tolist() for part in round_trip()] == [2, [0, 3, -2], 2]

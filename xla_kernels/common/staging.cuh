@@ -51,9 +51,14 @@ __device__ __forceinline__ void copy_run(char* target, const char* source, int o
   if (at < (on_head ? head : bytes)) target[at] = source[at];
 }
 
+// Whether a run is at least a vector from both ends of its buffer.
+__device__ inline bool is_inside(int64_t start, int bytes, int64_t buffer_bytes) {
+  return start >= kVectorBytes && start + bytes + kVectorBytes <= buffer_bytes;
+}
+
 // Starts copying `bytes` from `source` to `aligned_shared + misalignment(source)`. If the run is
-// `inside` its buffer, a vector from both ends, it is widened to whole vectors: single bytes would
-// make the warp wait here. So leave room for that on both sides.
+// `inside` its buffer, it is widened to whole vectors: single bytes would make the warp wait here.
+// So leave room for that on both sides.
 __device__ __forceinline__ void begin_stage_in(char* aligned_shared, const char* source, int bytes,
                                                bool inside) {
   const auto copy = [](char* to, const char* from) {

@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import os
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,15 +12,12 @@ from jaxops._src.compression.threshold import decode_threshold, encode_threshold
 
 _HITS_IN_SAMPLE = 256  # The number of elements sent is then right to about 6%.
 _GOLDEN_RATIO = 0x9E3779B9  # its fraction, in 32 bits
-RULE = os.environ.get("RULE", "")
 
 
 def _typical_magnitude(x: Array) -> Array:
     """The mean magnitude, weighted by magnitude: unlike the RMS, zeros don't lower it."""
     peak = abs(x).max()
     scaled = abs(x) / jnp.where(peak > 0, peak, 1)  # so that no square overflows or vanishes
-    if "rms" in RULE:
-        return peak * jnp.sqrt((scaled * scaled).mean())
     return peak * jnp.minimum((scaled * scaled).sum() / jnp.maximum(scaled.sum(), 1), 1)
 
 
@@ -70,7 +66,7 @@ class Threshold:
         capacity = max(round(float(self.density) * x.size), 1)
         turn = step.astype(jnp.uint32)
         # With few large elements the k-th is near 0, and steps of that size would carry nothing.
-        threshold = jnp.maximum(_kth_magnitude(x, capacity, turn), _typical_magnitude(x) * (0 if "kth" in RULE else 1))
+        threshold = jnp.maximum(_kth_magnitude(x, capacity, turn), _typical_magnitude(x))
         # A full message leaves out whatever comes last, so each step starts at another place.
         fraction = (turn * jnp.uint32(_GOLDEN_RATIO)).astype(jnp.float32) * 2.0**-32
         start = (fraction * min(x.size, MAX_ELEMENTS - 127)).astype(jnp.int32)

@@ -1,4 +1,4 @@
-"""Data-parallel training in which each worker runs the optimiser, and sends what it would change."""
+"""Data-parallel training in which each worker runs the optimiser and sends its update."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding
 
 from jaxops._src.arguments import FLOAT_DTYPES
-from jaxops._src.compression.codecs import RULE, Bitmap, Threshold
+from jaxops._src.compression.codecs import Bitmap, Threshold
 from jaxops._src.compression.message import MAX_ELEMENTS
 
 Tree: TypeAlias = Any
@@ -19,7 +19,7 @@ Metrics: TypeAlias = dict[str, Any]
 
 # An update that has waited too long is stale. So every few steps, the residual is clipped.
 _CLIP_EVERY = 5
-_CLIP_AT_THRESHOLDS = 1e9 if "noclip" in RULE else 5
+_CLIP_AT_THRESHOLDS = 5
 
 
 class DataParallelState(NamedTuple):
@@ -226,7 +226,7 @@ class DataParallel:
 
         clips = (state.step % _CLIP_EVERY == 0) & (state.threshold > 0)
         limit = jnp.where(clips, _CLIP_AT_THRESHOLDS * state.threshold, jnp.inf)
-        pending = jnp.clip(state.residual, -limit, limit) + jnp.concatenate(updates)
+        pending = jnp.clip(state.residual, -limit, limit) + _concatenate(updates)
         # A skipped step sends an empty message, which leaves the residual as it was.
         message, residual, count = self._codec._encode(
             jnp.where(finite, pending, state.residual), state.step, finite
@@ -237,8 +237,9 @@ class DataParallel:
         threshold = lax.bitcast_convert_type(message[2], jnp.float32)
         stepped = DataParallelState(state.step + 1, optimizer, None, threshold)
         state = _select(finite, stepped, state._replace(residual=None))._replace(residual=residual)
-        means = lax.pmean((threshold, count.astype(jnp.float32) / total.size), self._axis)
-        return _like(params, total / self._workers), state, _metrics(*means, message, finite)
+        threshold, density = lax.pmean((threshold, jnp.float32(count) / total.size), self._axis)
+        metrics = _metrics(threshold, density, message, finite)
+        return _like(params, total / self._workers), state, metrics
 
     def _as_varying(self, params: Tree) -> Tree:
         def cast(x: Array) -> Array:
@@ -252,7 +253,11 @@ class DataParallel:
     ) -> Callable[..., Any]:
         # Unchecked, so that a loss or an optimiser needs no `pcast` in its loops and branches.
         mapped = jax.shard_map(
-            function, mesh=self._mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
+            lambda *args: function(*jax.tree.map(_remade_if_empty, args)),
+            mesh=self._mesh,
+            in_specs=in_specs,
+            out_specs=out_specs,
+            check_vma=False,
         )
 
         def place(tree: Tree, spec: Any) -> Tree:
@@ -314,12 +319,23 @@ def _all_finite(tree: Tree) -> Array:
     return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all()
 
 
+def _concatenate(parts: list[Array]) -> Array:
+    def unfused(parts: list[Array]) -> Array:
+        """Fused with its neighbours, a concatenation is many times slower on a CPU."""
+        return lax.optimization_barrier(jnp.concatenate(lax.optimization_barrier(parts)))
+
+    return lax.platform_dependent(parts, cpu=unfused, default=jnp.concatenate)
+
+
 def _like(params: Tree, flat: Array) -> Tree:
     leaves, structure = jax.tree.flatten(params)
     parts = lax.split(flat, [leaf.size for leaf in leaves])
-    return structure.unflatten(
-        part.reshape(leaf.shape).astype(leaf.dtype)
-        for part, leaf in zip(parts, leaves, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        [
+            part.reshape(leaf.shape).astype(leaf.dtype)
+            for part, leaf in zip(parts, leaves, strict=True)
+        ],
     )
 
 
@@ -327,6 +343,11 @@ def _metrics(threshold: Array, density: Array, sent: Tree, finite: Array) -> Met
     size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(sent))
     bytes_sent = jnp.int32(size) if size < 2**31 else jnp.float32(size)
     return {"threshold": threshold, "density": density, "bytes_sent": bytes_sent, "finite": finite}
+
+
+def _remade_if_empty(x: Any) -> Any:
+    """jaxlib 0.11.2 crashes while compiling a `shard_map` that uses an empty argument."""
+    return x if jnp.size(x) else jnp.zeros(x.shape, x.dtype)
 
 
 def _mean_over(axis: str, loss: Callable[[Tree], Array]) -> Callable[[Tree], Array]:

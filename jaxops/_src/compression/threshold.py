@@ -28,7 +28,7 @@ from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 
 MAX_CAPACITY = MAX_ELEMENTS - HEADER_WORDS
-_BYTES_PER_SCAN_STATE = 2**14  # at most kScanTileBytes in encode_threshold.cu
+_BYTES_PER_SCAN_STATE = 2**15  # kScanTileBytes in encode_threshold.cu
 
 
 def encode_threshold(x: ArrayLike, threshold: ArrayLike, *, capacity: int) -> Encoded:
@@ -55,7 +55,7 @@ def encode_threshold(x: ArrayLike, threshold: ArrayLike, *, capacity: int) -> En
     return encode_threshold_from(*operands, np.int32(0), capacity)
 
 
-def encode_threshold_from(x: Any, threshold: Any, start: Any, capacity: int) -> Encoded:
+def encode_threshold_from(x: Any, threshold: Any, start: Any, capacity: Any) -> Encoded:
     """Fills the message from element `start` to the end, and then from the beginning."""
     return Encoded(*encode_threshold_p(x, threshold, start, batch_rank=0, capacity=capacity))
 
@@ -78,15 +78,29 @@ def decode_threshold(message: ArrayLike, target: ArrayLike) -> Array:
     return decode_threshold_p(array, messages, batch_rank=0)[0]
 
 
+def _count_at_most(ascending: Array, limits: Array) -> Array:
+    """`searchsorted` in all but the last element, which unlike jnp's takes a symbolic size."""
+    last = ascending.size - 1
+    bits = 31 if jax.export.is_symbolic_dim(last) else last.bit_length()
+
+    def try_bit(counts: Array, bit: Array) -> tuple[Array, None]:
+        more = jnp.minimum(counts | bit, last)
+        return jnp.where(ascending[more - 1] <= limits, more, counts), None
+
+    powers = 1 << jnp.arange(bits, dtype=jnp.int32)[::-1]
+    return jax.lax.scan(try_bit, jnp.zeros_like(limits), powers)[0]
+
+
 def _encode(x: Array, threshold: Array, start: Array, *, capacity: int) -> list[Array]:
     threshold = usable(threshold)
-    # One more element, which is never sent: an empty array then has something to index.
-    values = jnp.pad(x.ravel().astype(wide_dtype(x.dtype)), (0, 1))
+    values = x.ravel().astype(wide_dtype(x.dtype))
+    if x.size == 0:
+        values = jnp.zeros(1, values.dtype)  # never sent, but something to index
     level = threshold.astype(values.dtype)
     hits = (abs(values) >= level) & (threshold > 0)
     hits_through = jnp.cumsum(hits, dtype=jnp.int32)
     hits_before = hits_through - hits.astype(jnp.int32)
-    passed_over = hits_before[jnp.clip(start, 0, x.size)]
+    passed_over = hits_before.at[start].get(mode="fill", fill_value=0, wrap_negative_indices=False)
     from_start = hits_through[-1] - passed_over
     count = jnp.minimum(hits_through[-1], capacity)
 
@@ -95,14 +109,14 @@ def _encode(x: Array, threshold: Array, start: Array, *, capacity: int) -> list[
 
     place = jnp.arange(capacity, dtype=jnp.int32)
     ranks = place + jnp.where(place < from_start, passed_over, -from_start)
-    indices = jnp.searchsorted(hits_through[:-1], ranks, side="right").astype(jnp.int32)
+    indices = _count_at_most(hits_through, ranks)
     entries = jnp.where(place < count, jnp.where(values[indices] < 0, ~indices, indices + 1), 0)
     message = with_header(count, x.size, threshold, THRESHOLD, entries)
-    return [message, residual[:-1].astype(x.dtype).reshape(x.shape), count]
+    return [message, residual[: x.size].astype(x.dtype).reshape(x.shape), count]
 
 
 def _encode_call(x: jax.ShapeDtypeStruct, *_: Any, **static: Any) -> KernelCall:
-    states = x.size * x.dtype.itemsize // _BYTES_PER_SCAN_STATE + 2
+    states = x.size * x.dtype.itemsize // _BYTES_PER_SCAN_STATE + 3
     return KernelCall(workspace=jax.ShapeDtypeStruct((states,), jnp.int32))
 
 

@@ -31,8 +31,7 @@ class StagedTile {
     const int spare = tiling.plane_bytes - tiling.tile_pixels * images.pixel_bytes - kLineBytes;
     StagedTile staged(tiling, tile, images, room, spare);
     staged.room_ += to_match_line(staged.in_shared(0), staged.in_global(0));
-    const bool inside = staged.start_ >= kVectorBytes &&
-                        staged.start_ + staged.bytes_ + kVectorBytes <= images.last_plane_end;
+    const bool inside = is_inside(staged.start_, staged.bytes_, images.last_plane_end);
     staged.each_plane(
         [&](char* shared, char* global) { begin_stage_in(shared, global, staged.bytes_, inside); });
     return staged;

@@ -110,10 +110,6 @@ __device__ void copy_pixel(Unit* target, const Unit* source, int units) {
   }
 }
 
-__device__ inline bool is_inside(int64_t start, int bytes, int64_t buffer_bytes) {
-  return start >= kVectorBytes && start + bytes + kVectorBytes <= buffer_bytes;
-}
-
 // kUnits is the number of units in a pixel, or 0 if that is only known at run time.
 template <class Unit, int kUnits, bool kToBatch>
 __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize)

@@ -1,0 +1,281 @@
+"""DataParallel, on four CPU devices, or on the GPUs where a test needs only one worker."""
+
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.sharding import AxisType, Mesh
+
+from jaxops import compression as C
+from tests.oracles import compression as oracle
+from tests.sharded import collective_sizes
+
+WORKERS = 4
+CODECS = [C.Bitmap(), C.Threshold(0.1)]
+each_codec = pytest.mark.parametrize("codec", CODECS, ids=str)
+each_exchange = pytest.mark.parametrize("codec", [None, *CODECS], ids=str)
+
+
+def mesh_of(kind=AxisType.Auto):
+    return Mesh(np.array(jax.devices("cpu")), ("workers",), axis_types=(kind,))
+
+
+def loss(params, batch):
+    x, y = batch
+    return ((x @ params["weights"] + params["bias"] - y) ** 2).mean()
+
+
+def problem(rng, dtype="float32", inputs=12, outputs=5):
+    """A linear regression that has an exact solution."""
+    x = rng.standard_normal((16 * WORKERS, inputs), np.float32)
+    y = x @ rng.standard_normal((inputs, outputs), np.float32) + 1
+    return {"weights": np.zeros((inputs, outputs), dtype), "bias": np.zeros(outputs, dtype)}, (x, y)
+
+
+def train(step, params, state, batch, steps):
+    for _ in range(steps):
+        # Waiting keeps the devices' threads on one step's collectives.
+        params, state, metrics = jax.block_until_ready(step(params, state, batch))
+    return params, state, metrics
+
+
+def fit(optimizer, codec, params, batch, steps, loss=loss, mesh=None):
+    dp = C.DataParallel(optimizer, codec, mesh or mesh_of())
+    return train(jax.jit(dp.train_step(loss)), params, dp.init(params), batch, steps)
+
+
+def as_bytes(tree):
+    return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree)]
+
+
+def test_dense_steps_are_optaxs_on_the_whole_batch(rng):
+    (params, batch), optimizer = problem(rng), optax.adamw(0.1)
+    got, _, metrics = fit(optimizer, None, params, batch, 3)
+    state = optimizer.init(params)
+    for _ in range(3):
+        value, grads = jax.value_and_grad(loss)(params, batch)
+        updates, state = optimizer.update(grads, state, params)
+        params = optax.apply_updates(params, updates)
+    np.testing.assert_allclose(got["weights"], params["weights"], atol=1e-4)
+    np.testing.assert_allclose(metrics["loss"], value, rtol=1e-3)
+    assert (metrics["bytes_sent"], metrics["density"], metrics["finite"]) == (65 * 4, 1, True)
+
+
+@each_codec
+def test_what_is_applied_and_what_is_kept_add_up_to_the_workers_updates(codec, rng):
+    pulls = rng.standard_normal((WORKERS, 1000), np.float32)
+    params, state, metrics = fit(
+        optax.sgd(0.5), codec, np.zeros(1000, np.float32), pulls, 4, lambda p, b: p @ b[0]
+    )
+    np.testing.assert_allclose(params + state.residual.mean(0), -2 * pulls.mean(0), atol=1e-5)
+    assert metrics["bytes_sent"] == 4 * (1000 // 16 + 5 if codec == C.Bitmap() else 100 + 4)
+    assert 0 < metrics["density"] <= getattr(codec, "density", 1)
+    np.testing.assert_allclose(metrics["threshold"], state.threshold.mean(), rtol=1e-6)
+
+
+def test_a_step_applies_the_mean_of_the_oracles_messages(rng):
+    pulls, zeros = rng.standard_normal((WORKERS, 99), np.float32), np.zeros(99, np.float32)
+    params, state, _ = fit(optax.sgd(1.0), C.Bitmap(), zeros, pulls, 1, lambda p, b: p @ b[0])
+    messages, residuals, _ = zip(*map(oracle.encode_bitmap, -pulls, state.threshold), strict=True)
+    np.testing.assert_array_equal(params, oracle.decode_bitmap(messages, zeros) / WORKERS)
+    np.testing.assert_array_equal(state.residual, residuals)
+
+
+@each_exchange
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_it_learns_and_replicas_keep_the_same_bits(kind, codec, rng):
+    params, batch = problem(rng)
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 200))
+    params, state, metrics = fit(optimizer, codec, params, batch, 200, mesh=mesh_of(kind))
+    assert metrics["loss"] < 0.02
+    assert np.all(np.asarray(state.step) == 200)
+    copies = [shard.data for shard in params["weights"].addressable_shards]
+    assert as_bytes(copies) == as_bytes(copies[0]) * WORKERS
+
+
+@each_codec
+def test_it_learns_on_the_default_device(codec, backend, rng):
+    params, batch = problem(rng, inputs=30, outputs=1001)
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 300))
+    mesh = Mesh(np.array(jax.devices()[:1]), ("workers",))
+    assert fit(optimizer, codec, params, batch, 300, mesh=mesh)[2]["loss"] < 0.02
+
+
+@each_codec
+def test_nothing_of_the_parameters_size_crosses_devices(codec, rng):
+    params, batch = problem(rng, inputs=200, outputs=100)
+
+    def sizes(codec):
+        dp = C.DataParallel(optax.adam(0.1), codec, mesh_of())
+        lowered = jax.jit(dp.train_step(loss)).lower(params, dp.init(params), batch)
+        return sorted(collective_sizes(lowered.compile().as_text()))
+
+    assert sizes(None)[-1] >= 20_000
+    *scalars, messages = sizes(codec)
+    assert messages == WORKERS * (20_100 // 16 + 5 if codec == C.Bitmap() else 2010 + 4)
+    assert set(scalars) == {1}
+
+
+@each_codec
+def test_no_scale_needs_tuning(codec, rng):
+    params, (x, y) = problem(rng)
+    results = [
+        fit(optax.sgd(0.2), codec, params, (x, y * scale), 20)[0]
+        for scale in np.float32([1, 2.0**-70, 2.0**50])
+    ]
+    assert loss(results[0], (x, y)) < 0.7 * loss(params, (x, y))
+    np.testing.assert_array_equal(results[1]["weights"] * 2.0**70, results[0]["weights"])
+    np.testing.assert_array_equal(results[2]["weights"] * 2.0**-50, results[0]["weights"])
+
+
+def test_full_messages_starve_no_layer():
+    """Every element has the same update, so each step has a hundred times too many to send."""
+    layers = [np.zeros(500, np.float32)] * 8
+
+    def total(layers, _):
+        return sum(layer.sum() for layer in layers)
+
+    params, *_ = fit(optax.sgd(1.0), C.Threshold(0.01), layers, np.zeros(WORKERS), 400, total)
+    assert all(np.mean(layer < 0) > 0.95 for layer in params)
+    moved = [float(layer.mean()) for layer in params]
+    assert min(moved) / max(moved) < 2
+
+
+@each_codec
+def test_a_few_gradients_among_zeros_get_through(codec):
+    params, *_ = fit(
+        optax.sgd(0.5),
+        codec,
+        np.zeros(100_000, np.float32),
+        np.ones(WORKERS, np.float32),
+        20,
+        lambda p, b: (p[77] - b[0]) ** 2 / 2,
+    )
+    np.testing.assert_allclose(params[77], 1, atol=1e-3)
+    assert np.count_nonzero(params) == 1
+
+
+@each_exchange
+def test_a_restored_state_goes_on_bit_for_bit(codec, rng):
+    params, batch = problem(rng)
+    halfway = fit(optax.adam(0.1), codec, params, batch, 7)[:2]
+    restored = pickle.loads(pickle.dumps(jax.device_get(halfway)))
+    step = jax.jit(C.DataParallel(optax.adam(0.1), codec, mesh_of()).train_step(loss))
+    expected = fit(optax.adam(0.1), codec, params, batch, 14)
+    assert as_bytes(train(step, *restored, batch, 7)) == as_bytes(expected)
+
+
+@each_exchange
+def test_one_workers_nan_skips_the_step_on_all(codec, rng):
+    params, (x, y) = problem(rng)
+    dp = C.DataParallel(optax.adam(0.1), codec, mesh_of())
+    step = jax.jit(dp.train_step(loss))
+    *before, _ = train(step, params, dp.init(params), (x, y), 5)
+    for poison in (np.nan, np.inf):
+        spoilt = y.copy()
+        spoilt[-1, 2] = poison
+        *after, metrics = step(*before, (x, spoilt))
+        assert not metrics["finite"]
+        assert as_bytes(after) == as_bytes(before)
+    assert step(*after, (x, y))[2]["finite"]
+
+
+@each_exchange
+def test_mixed_dtypes_and_odd_leaves(codec, rng):
+    params, batch = problem(rng, jnp.bfloat16)
+    params |= {"bias": np.float16(0), "more": (None, np.zeros((0, 3), np.float32), [np.float32(2)])}
+    got, state, metrics = fit(optax.sgd(0.2), codec, params, batch, 100)
+    assert jax.tree.map(jnp.result_type, got) == jax.tree.map(jnp.result_type, params)
+    assert codec is None or state.residual.dtype == np.float32
+    assert metrics["loss"] < 0.05
+    assert got["more"][2][0] == 2
+
+
+@pytest.mark.parametrize("codec", [None, C.Bitmap()], ids=str)
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.chain(optax.clip_by_global_norm(1.0), optax.lion(0.05)),
+        optax.MultiSteps(optax.inject_hyperparams(optax.sgd)(0.3, momentum=0.5), 2),
+        optax.adafactor(0.5),
+        optax.polyak_sgd(0.5),
+        optax.lbfgs(),
+    ],
+    ids=["lion", "MultiSteps", "adafactor", "polyak", "lbfgs"],
+)
+def test_any_optimiser(optimizer, codec, rng):
+    params, batch = problem(rng)
+    trained = fit(optimizer, codec, params, batch, 60)[0]
+    assert loss(trained, batch) < 0.2 * loss(params, batch)
+
+
+def test_aux_is_averaged_or_stacked(rng):
+    params, (x, y) = problem(rng)
+    dp = C.DataParallel(optax.sgd(0.1), C.Bitmap(), mesh_of())
+    step = dp.train_step(lambda p, b: (loss(p, b), {"mean": b[1].mean(), "y": b[1]}), has_aux=True)
+    aux = jax.jit(step)(params, dp.init(params), (x, y))[2]["aux"]
+    np.testing.assert_allclose(aux["mean"], y.mean(), rtol=1e-5)
+    np.testing.assert_array_equal(aux["y"], y.reshape(WORKERS, -1, 5))
+
+
+@each_exchange
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_a_shard_map_of_ones_own_gives_the_same_steps(check_vma, codec, rng):
+    params, batch = problem(rng)
+    dp = C.DataParallel(optax.adam(0.1), codec, mesh_of())
+
+    @jax.jit
+    @jax.shard_map(
+        mesh=mesh_of(),
+        in_specs=(jax.P(), dp.state_spec, jax.P("workers")),
+        out_specs=(jax.P(), dp.state_spec, jax.P()),
+        check_vma=check_vma,
+    )
+    def step(params, state, batch):
+        value, grads = dp.value_and_grad(loss)(params, batch)
+        updates, state, metrics = dp.update(grads, state, params, with_metrics=True)
+        return optax.apply_updates(params, updates), state, {"loss": value, **metrics}
+
+    got = train(step, params, dp.init(params), batch, 3)
+    expected = fit(optax.adam(0.1), codec, params, batch, 3)
+    for pair in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-6)
+
+
+def test_a_mesh_with_another_axis(rng):
+    params, batch = problem(rng)
+    devices = np.array(jax.devices("cpu"))
+    meshes = Mesh(devices.reshape(2, 2), ("model", "workers")), Mesh(devices[:2], ("workers",))
+    got, expected = (fit(optax.sgd(0.1), C.Bitmap(), params, batch, 3, mesh=m) for m in meshes)
+    assert as_bytes(got) == as_bytes(expected)
+
+
+def test_bad_arguments_are_named(rng):
+    (params, (x, y)), sgd, mesh = problem(rng), optax.sgd(0.1), mesh_of()
+    dp = C.DataParallel(sgd, C.Bitmap(), mesh)
+    step, state = dp.train_step(loss), dp.init(params)
+    huge = jax.ShapeDtypeStruct((2**31,), "float32")
+    for error, words, call in [
+        (ValueError, "density .* got 0", lambda: C.Threshold(0)),
+        (ValueError, "density .* got nan", lambda: C.Threshold(np.nan)),
+        (TypeError, "density .* got '1%'", lambda: C.Threshold("1%")),
+        (
+            TypeError,
+            "optimizer .* got <function adam",
+            lambda: C.DataParallel(optax.adam, None, mesh),
+        ),
+        (TypeError, "codec .* got <class", lambda: C.DataParallel(sgd, C.Bitmap, mesh)),
+        (TypeError, "mesh .* got 4", lambda: C.DataParallel(sgd, None, 4)),
+        (ValueError, "axis_name .*workers.* got 'x'", lambda: C.DataParallel(sgd, None, mesh, "x")),
+        (TypeError, r"params\['n'\] .* got int32", lambda: dp.init({"n": np.int32(1)})),
+        (ValueError, "params .* one element", lambda: dp.init({})),
+        (ValueError, "params .* 2147483647", lambda: jax.eval_shape(dp.init, huge)),
+        (ValueError, r"batch\[0\] .* \(6, 12\)", lambda: step(params, state, (x[:6], y[:6]))),
+        (TypeError, "state .* init", lambda: step(params, sgd.init(params), (x, y))),
+        (ValueError, r"\(4, 1\), got \(4, 65\)", lambda: step(np.zeros(1), state, (x, y))),
+    ]:
+        with pytest.raises(error, match=words):
+            call()
