@@ -17,3 +17,7 @@ __all__ = [
     "encode_bitmap",
     "encode_threshold",
 ]
+
+# Pickles then name this module, and don't depend on where the code is.
+for _class in (Bitmap, DataParallelState, Encoded, Threshold):
+    _class.__module__ = __name__

@@ -215,8 +215,15 @@ def test_any_optimiser(optimizer, codec, rng):
 def test_aux_is_averaged_or_stacked(rng):
     params, (x, y) = problem(rng)
     dp = C.DataParallel(optax.sgd(0.1), C.Bitmap(), mesh_of())
-    step = dp.train_step(lambda p, b: (loss(p, b), {"mean": b[1].mean(), "y": b[1]}), has_aux=True)
-    aux = jax.jit(step)(params, dp.init(params), (x, y))[2]["aux"]
+
+    def loss_and_aux(params, batch):
+        x, y, keys = batch
+        return loss(params, (x, y)), {"mean": y.mean(), "y": y, "key": keys[0]}
+
+    step = jax.jit(dp.train_step(loss_and_aux, has_aux=True))
+    keys = jax.random.split(jax.random.key(0), WORKERS)
+    aux = step(params, dp.init(params), (x, y, keys))[2]["aux"]
+    assert (aux["key"] == keys).all()
     np.testing.assert_allclose(aux["mean"], y.mean(), rtol=1e-5)
     np.testing.assert_array_equal(aux["y"], y.reshape(WORKERS, -1, 5))
 

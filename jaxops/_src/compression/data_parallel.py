@@ -149,7 +149,7 @@ class DataParallel:
             self._check_batch(batch)
             params, state, metrics, aux = mapped(params, state, batch)
             if has_aux:
-                metrics["aux"] = jax.tree.map(lambda x: x.mean() if x.ndim == 1 else x, aux)
+                metrics["aux"] = jax.tree.map(_mean_if_scalars, aux)
             return params, state, metrics
 
         return step
@@ -309,6 +309,11 @@ class DataParallel:
 
 def _with_worker_axis(tree: Tree) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x)[None], tree)
+
+
+def _mean_if_scalars(by_worker: Array) -> Array:
+    is_key = jnp.issubdtype(by_worker.dtype, jax.dtypes.prng_key)
+    return by_worker if is_key or by_worker.ndim > 1 else by_worker.mean()
 
 
 def _select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:

@@ -118,7 +118,9 @@ class Visit {
 
     const int room = capacity() - hits_before;
     int rank = hits_.ranks[threadIdx.x];
-    for (uint64_t left = hits_.masks[threadIdx.x]; left && rank <= room; left &= left - 1, ++rank) {
+    // With no room, the masks may lack hits: some warps may have known that the message was full.
+    uint64_t left = room > 0 ? hits_.masks[threadIdx.x] : 0;
+    for (; left && rank <= room; left &= left - 1, ++rank) {
       const int bit = __ffsll(left) - 1;
       const int index = origin_ + (threadIdx.x * kVectors + bit / 8) * kValues + bit % 8;
       if (rank == room) {
