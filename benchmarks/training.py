@@ -22,6 +22,7 @@ from jaxops import compression as C
 EXAMPLE = Path(__file__).parents[1] / "examples" / "train_compressed.py"
 LAYERS, WIDTH, BATCH = 24, 2048, 256
 SEEDS = 3
+FOUR_DEVICES = ["env", "JAX_NUM_CPU_DEVICES=4"]  # quicker than four processes
 # A new network namespace has a loopback of its own, so the machine's interfaces stay as they are.
 SLOW_LINK = [
     *("unshare", "--net", "--map-root-user", "sh", "-c"),
@@ -82,7 +83,10 @@ def accuracy() -> None:
     print(f"| task | exchange | smaller | accuracy, % | its {SEEDS} seeds | loss |")
     print("|---|---|--:|--:|---|--:|")
     for task in ("digits", "text"):
-        seeds = [_run_example(f"--task={task}", f"--seed={seed}") for seed in range(SEEDS)]
+        seeds = [
+            _run_example(f"--task={task}", f"--seed={seed}", "--processes=1", under=FOUR_DEVICES)
+            for seed in range(SEEDS)
+        ]
         for runs in zip(*seeds, strict=True):
             smaller = seeds[0][0]["bytes_sent"] / runs[0]["bytes_sent"]
             percents = [100 * run["accuracies"][-1] for run in runs]

@@ -139,7 +139,7 @@ def launch(processes: int) -> None:
     with socket.create_server((LOOPBACK, 0)) as free:
         coordinator = f"{LOOPBACK}:{free.getsockname()[1]}"
     command = [sys.executable, *sys.argv, f"--coordinator={coordinator}"]
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     workers = [
         subprocess.Popen([*command, f"--process-id={i}"], env=environment) for i in range(processes)
