@@ -14,11 +14,11 @@ from typing import Any
 import jax
 
 import jaxops
-from benchmarks import color, compression, one_hot, scalar, space_to_batch
+from benchmarks import augment, color, compression, one_hot, scalar, space_to_batch
 from benchmarks.row import Row
 from benchmarks.timing import memory_rate, seconds_per_call
 
-FAMILIES = (color, one_hot, space_to_batch, scalar, compression)
+FAMILIES = (augment, color, one_hot, space_to_batch, scalar, compression)
 CPU_SHRINK = 32
 CPU_RATE_BYTES = 2**24  # larger results get fresh pages, and the time goes to page faults
 
@@ -28,7 +28,7 @@ def _time_peer(module_name: str, row: Row, args: Sequence[jax.Array]) -> float |
     if importlib.util.find_spec(package) is None:
         return None
     function = partial(row.peers[module_name], importlib.import_module(module_name))
-    if package != "torchvision":
+    if package not in ("torchvision", "kornia"):
         return seconds_per_call(partial(jax.jit(function), *args))
     torch = importlib.import_module("torch")
     tensors = [torch.from_dlpack(x) for x in args]

@@ -17,7 +17,7 @@ class Row:
         arguments: Makes the arrays. The floor counts these and the results, each moved once.
         function: The public jaxops call.
         peers: By the name of a module, the same job as a function of that module and the arrays.
-            JAX peers are jitted; torchvision gets tensors.
+            JAX peers are jitted; torchvision and Kornia get tensors.
         target: The most that the kernel should take on an H100 or H200, in floors.
     """
 

@@ -1,8 +1,9 @@
-"""Draws random colour variants of photos with jit(vmap(...)), and saves them as a contact sheet."""
+"""Runs a published recipe on photos of unequal sizes, and saves the views as a contact sheet."""
 
 import argparse
+import itertools
 import sys
-import time
+import timeit
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,41 +11,38 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import skimage.data
-from jax import Array
 from PIL import Image, ImageOps
 
 import jaxops
+from jaxops import augment as A
 
 SAMPLE_PHOTOS = ["astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"]
 DEEP_GREY_WHITES = {"I": 65535, "F": 1}  # by the first letter of Pillow's mode
 SIDE = 224
+LONGEST_SIDE = 512  # Larger photos are shrunk, since all are padded to the largest.
 GAP = 4
 MOST_ROWS = 32
-TIMED_BATCH = 256
-TIMED_CALLS = 10
+GPU_BATCH = 256  # More than the sheet needs, so that the time is not all the cost of a call.
 
 
-def augment(key: Array, image: Array) -> Array:
-    """One random variant of one uint8 image."""
-    factor_key, hue_key, order_key, solarize_key = jax.random.split(key, 4)
-    brightness, contrast, saturation = jax.random.uniform(factor_key, (3,), minval=0.5, maxval=1.5)
-    hue = jax.random.uniform(hue_key, minval=-0.2, maxval=0.2)
-    order = jax.random.permutation(order_key, 4)
-    image = jaxops.color_jitter(
-        image, brightness, contrast, saturation, hue, convention="torchvision", order=order
-    )
-    # No value reaches a threshold of 2, so nine images in ten stay as they are.
-    return jaxops.solarize(image, jnp.where(jax.random.bernoulli(solarize_key, 0.1), 0.5, 2.0))
+def views_of(recipe: str) -> list[A.Compose]:
+    """The recipe's pipelines without their Normalize, so that they give pictures."""
+    views = getattr(A.recipes, recipe)(SIDE)
+    return [
+        A.Compose([step for step in view.transforms if not isinstance(step, A.Normalize)])
+        for view in (views if isinstance(views, tuple) else [views])
+    ]
 
 
 def read_photo(path: Path) -> np.ndarray:
-    """The photo's central square, upright, as uint8 RGB on white."""
+    """The photo, upright, as uint8 RGB on white."""
     with Image.open(path) as file:
         photo = ImageOps.exif_transpose(file)
     if white := DEEP_GREY_WHITES.get(photo.mode[0]):  # converting would clip these, not scale them
         photo = Image.fromarray(np.uint8((np.asarray(photo) / white).clip(0, 1) * 255 + 0.5))
-    square = ImageOps.fit(photo.convert("RGBA"), (SIDE, SIDE))
-    on_white = Image.alpha_composite(Image.new("RGBA", square.size, "white"), square)
+    photo = photo.convert("RGBA")
+    photo.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    on_white = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo)
     return np.asarray(on_white.convert("RGB"))
 
 
@@ -66,10 +64,35 @@ def read_photos(paths: Sequence[Path]) -> list[np.ndarray]:
     return photos
 
 
-def contact_sheet(rows: np.ndarray) -> Image.Image:
-    """Lays out `[rows, columns, height, width, 3]` with white gaps."""
-    framed = np.pad(rows, [(0, 0), (0, 0), (0, GAP), (0, GAP), (0, 0)], constant_values=255)
-    return Image.fromarray(np.vstack([np.hstack(row) for row in framed])[:-GAP, :-GAP])
+def padded_batch(photos: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """One array, padded at the bottom and right, and each photo's own height and width."""
+    sizes = np.array([photo.shape[:2] for photo in photos], np.int32)
+    batch = np.zeros((len(photos), *sizes.max(0), 3), np.uint8)
+    for padded, photo in zip(batch, photos, strict=True):
+        padded[: photo.shape[0], : photo.shape[1]] = photo
+    return batch, sizes
+
+
+def contact_sheet(columns: Sequence[Sequence[np.ndarray]]) -> Image.Image:
+    """Centres each picture in a white cell."""
+    cell = SIDE + GAP
+    sheet = Image.new("RGB", (len(columns) * cell - GAP, len(columns[0]) * cell - GAP), "white")
+    for x, column in enumerate(columns):
+        for y, pixels in enumerate(column):
+            picture = Image.fromarray(pixels)
+            picture.thumbnail((SIDE, SIDE))
+            left, top = (SIDE - picture.width) // 2, (SIDE - picture.height) // 2
+            sheet.paste(picture, (x * cell + left, y * cell + top))
+    return sheet
+
+
+def images_per_second(view: A.Compose, batch: np.ndarray, sizes: np.ndarray) -> float:
+    count = GPU_BATCH if jax.default_backend() == "gpu" else len(batch)
+    chosen, jitted = np.arange(count) % len(batch), jax.jit(view)
+    args = jax.random.key(0), jnp.asarray(batch)[chosen], jnp.asarray(sizes[chosen])
+    jitted(*args).block_until_ready()
+    calls, seconds = timeit.Timer(lambda: jitted(*args).block_until_ready()).autorange()
+    return calls * count / seconds
 
 
 def main() -> None:
@@ -80,6 +103,7 @@ def main() -> None:
         type=Path,
         help="image files or folders (default: scikit-image's photos)",
     )
+    parser.add_argument("--recipe", choices=A.recipes.__all__, default="byol")
     parser.add_argument("--output", type=Path, default=Path("contact_sheet.jpg"))
     parser.add_argument("--variants", type=int, default=5, help="how many of each photo (1 to 64)")
     parser.add_argument("--seed", type=int, default=0)
@@ -90,27 +114,19 @@ def main() -> None:
     samples = [Path(skimage.data.data_dir, name) for name in SAMPLE_PHOTOS]
     if not (photos := read_photos(options.paths or samples)):
         sys.exit("No photo could be read.")
-    originals = np.stack(photos)
-    shown = len(photos) * options.variants
-    # More than the sheet needs, so that the time is not all the cost of a call.
-    batch = jnp.asarray(originals)[np.arange(max(shown, TIMED_BATCH)) % len(photos)]
-    keys = jax.random.split(jax.random.key(options.seed % 2**32), len(batch))
+    batch, sizes = padded_batch(photos)
+    views = views_of(options.recipe)
+    keys = jax.random.split(jax.random.key(options.seed % 2**32), options.variants)
+    variants = [view(key, batch, sizes) for key, view in zip(keys, itertools.cycle(views))]
 
-    augment_batch = jax.jit(jax.vmap(augment))
-    variants = np.asarray(augment_batch(keys, batch))[:shown]
-    start = time.perf_counter()
-    for _ in range(TIMED_CALLS):
-        augment_batch(keys, batch).block_until_ready()
-    rate = TIMED_CALLS * len(batch) / (time.perf_counter() - start)
-
-    columns = np.concatenate([originals, variants]).reshape(-1, *originals.shape)
     try:
-        contact_sheet(columns.swapaxes(0, 1)).save(options.output)
+        contact_sheet([photos, *jax.device_get(variants)]).save(options.output)
     except (OSError, ValueError) as error:
         sys.exit(f"Can't write {options.output}: {error}")
     backend = {"cuda": "cuda (jaxops's kernels)", "jnp": "jnp"}[jaxops.active_backend()]
     print(f"Backend: {backend}, on {jax.devices()[0].device_kind}")
-    print(f"{rate:,.0f} images per second, at {SIDE} × {SIDE} in batches of {len(batch)}")
+    rate = images_per_second(views[0], batch, sizes)
+    print(f"{rate:,.0f} images per second through {options.recipe}'s first view")
     print(f"Wrote {options.output}: each row is a photo and {options.variants} variants")
 
 

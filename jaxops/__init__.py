@@ -1,6 +1,6 @@
 """JAX primitives that run CUDA kernels on a GPU, and jnp everywhere else."""
 
-from jaxops import compression, scalar
+from jaxops import augment, compression, scalar
 from jaxops._src.backend import active_backend, use_backend
 from jaxops._src.color.ops import (
     adjust_brightness,
@@ -15,6 +15,8 @@ from jaxops._src.color.ops import (
     rgb_to_hsv,
     solarize,
 )
+from jaxops._src.geometry.blur import gaussian_blur
+from jaxops._src.geometry.resized_crop import resized_crop
 from jaxops._src.one_hot import one_hot
 from jaxops._src.space_to_batch import batch_to_space, required_paddings, space_to_batch
 
@@ -27,13 +29,16 @@ __all__ = [
     "adjust_gamma",
     "adjust_hue",
     "adjust_saturation",
+    "augment",
     "batch_to_space",
     "color_jitter",
     "compression",
+    "gaussian_blur",
     "hsv_to_rgb",
     "normalize",
     "one_hot",
     "required_paddings",
+    "resized_crop",
     "rgb_to_grayscale",
     "rgb_to_hsv",
     "scalar",

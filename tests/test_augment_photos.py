@@ -32,6 +32,16 @@ def test_the_default_photos(tmp_path):
     assert len({cell.tobytes() for row in grid for cell in row}) == 24
 
 
+def test_a_recipe_on_photos_of_unequal_sizes(tmp_path):
+    colours = [(200, 90, 30), (20, 180, 220)]
+    Image.new("RGB", (1500, 900), colours[0]).save(tmp_path / "large.png")
+    Image.new("RGB", (40, 70), colours[1]).save(tmp_path / "small.png")
+    run = run_example(tmp_path, "--recipe", "imagenet_train", "--output", tmp_path / "sheet.png")
+    assert run.returncode == 0, run.stderr
+    for variants, colour in zip(cells(tmp_path / "sheet.png")[:, 1:], colours, strict=True):
+        assert (variants == colour).all()
+
+
 def test_ordinary_files_are_read_and_broken_ones_named(tmp_path):
     Image.new("L", (30, 50), 90).save(tmp_path / "0.png")
     Image.new("RGB", (9, 9), (255, 0, 0)).convert("P").save(tmp_path / "1.gif")
@@ -49,9 +59,9 @@ def test_ordinary_files_are_read_and_broken_ones_named(tmp_path):
     assert run.returncode == 0, run.stderr
     assert "cut.jpg" in run.stderr and "notes.txt" in run.stderr
     originals = cells(tmp_path / "sheet.png")[:, 0]
-    top_right = [[90] * 3, [255, 0, 0], [255] * 3, [64] * 3, [255] * 3, [128] * 3]
-    np.testing.assert_allclose(originals[:, 20, 200], top_right, atol=2)
-    np.testing.assert_allclose(originals[4, 200, 20], 0, atol=2)
+    above_the_centre = [[90] * 3, [255, 0, 0], [255] * 3, [64] * 3, [255] * 3, [128] * 3]
+    np.testing.assert_allclose(originals[:, 109, 114], above_the_centre, atol=2)
+    np.testing.assert_allclose(originals[4, 130, 90], 0, atol=2)
 
 
 def test_nothing_to_read(tmp_path):

@@ -20,6 +20,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_shard
 import jaxops
 from jaxops import compression as C
 from tests.cases import CASES
+from tests.cases.augment import standard_view
 from tests.cases.color import OPS
 from tests.cases.compression import formats
 from tests.sharded import COLLECTIVES, collective_sizes, modes_of, shard
@@ -138,6 +139,16 @@ def test_hues_gradient_needs_no_temporary_image(channel_axis, gpus):
     hue = partial(jaxops.adjust_hue, channel_axis=channel_axis)
     compiled = compile_for_one(gpus, lambda x, d, g: jax.vjp(hue, x, d)[1](g), image, delta, image)
     assert compiled.memory_analysis().temp_size_in_bytes < 0.03 * image.size
+
+
+@pytest.mark.parametrize("shape", [(64, 256, 256, 3), (64, 3, 256, 256)])
+def test_the_standard_view_is_one_call_with_no_loop_and_little_workspace(shape, gpus):
+    view = standard_view(dtype="bfloat16", channel_axis=shape.index(3))
+    args = jax.ShapeDtypeStruct((64, 2), "uint32"), jax.ShapeDtypeStruct(shape, "uint8")
+    compiled = compile_for_one(gpus, view, *args)
+    assert kernel_calls(compiled.as_text()) == ["jaxops_augment_pass"]
+    assert not re.search(r" (while|sort)\(", compiled.as_text())
+    assert compiled.memory_analysis().temp_size_in_bytes < 0.03 * 64 * 224 * 224 * 3
 
 
 @pytest.mark.parametrize(

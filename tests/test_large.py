@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import jaxops
+from tests.cases.augment import standard_view
 from tests.cases.compression import formats
 from tests.support import random_image, random_values
 
@@ -55,6 +56,26 @@ def test_hue_derivatives(rng):
     image, delta = random_image(rng, (101, 103, 3), "bfloat16"), np.float32(0.3)
     check_repeats(lambda x, d: jax.vjp(jaxops.adjust_hue, x, d)[1](x), image, delta)
     check_repeats(lambda x, d: jax.jvp(jaxops.adjust_hue, (x, d), (x, d))[1], image, delta)
+
+
+@pytest.mark.parametrize("channel_axis", [1, 3])
+def test_a_pipeline(channel_axis, rng):
+    view = standard_view((101, 103), dtype="bfloat16", channel_axis=channel_axis)
+    images = np.moveaxis(random_image(rng, (7, 101, 103, 3), "uint8"), -1, channel_axis)
+    check_repeats(lambda x: view(jax.random.key(0), x), images)
+
+
+@pytest.mark.parametrize("kernel_size", [5, 35])
+def test_blur(kernel_size, rng):
+    image = random_image(rng, (101, 103, 4), "uint8")
+    check_repeats(lambda x: jaxops.gaussian_blur(x, 3, kernel_size=kernel_size), image)
+
+
+def test_a_crop_from_the_end_of_the_largest_image(rng):
+    corner, side = random_image(rng, (50, 60, 3), "uint8"), 2**15
+    image = jax.jit(jnp.pad, static_argnums=1)(corner, ((side - 50, 0), (side - 60, 0), (0, 0)))
+    got = jaxops.resized_crop(image, (side - 50, side - 60, 50, 60), 37)
+    np.testing.assert_array_equal(got, jaxops.resized_crop(corner, (0, 0, 50, 60), 37))
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((1031,), -1), ((3, 1031), 1)])

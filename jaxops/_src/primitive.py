@@ -180,6 +180,26 @@ def sum_to(cotangent: Array, aval: ShapedArray) -> Array:
     return cotangent.sum(shared, keepdims=True) if shared else cotangent
 
 
+def map_examples(function: Callable[..., Any], batch_rank: int, *args: Any) -> Any:
+    """Maps jnp code over the first axes of all arguments, and keeps those axes sharded.
+
+    Explicit mesh axes are automatic meanwhile: under vmap, they fail on gathers and on stacks of
+    mapped and unmapped arrays.
+    """
+    for _ in range(batch_rank):
+        function = jax.vmap(function)
+    avals = [jax.typeof(x) for x in jax.tree.leaves(args)]
+    if (mesh := _explicit_mesh(avals)) is None:
+        return function(*args)
+    spec = jax.P(*_batch_spec(avals, batch_rank))
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=spec)(*args)
+
+
+def _explicit_mesh(avals: Sequence[ShapedArray]) -> Any:
+    return next((a.sharding.mesh for a in avals if a.sharding.mesh.explicit_axes), None)
+
+
 def _cores(avals: Sequence[Any], batch_rank: int) -> list[jax.ShapeDtypeStruct]:
     return [jax.ShapeDtypeStruct(aval.shape[batch_rank:], aval.dtype) for aval in avals]
 
@@ -204,7 +224,7 @@ def _align(
     avals = [jax.typeof(x) for x in operands]
     batch = jnp.broadcast_shapes(*(aval.shape[:batch_rank] for aval in avals))
     spec = _batch_spec(avals, batch_rank)
-    mesh = next((a.sharding.mesh for a in avals if a.sharding.mesh.explicit_axes), None)
+    mesh = _explicit_mesh(avals)
     varying = frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
 
     aligned = []

@@ -16,16 +16,9 @@ from jax.interpreters import ad
 
 from jaxops._src.color.hue_derivative import hue_jvp_p
 from jaxops._src.color.kernel_layout import image_call, sums_workspace
-from jaxops._src.color.pixel import (
-    Channels,
-    compute_dtype,
-    from_unit,
-    join,
-    split,
-    stored_axis,
-    to_unit,
-)
+from jaxops._src.color.pixel import Channels, join, split, stored_axis
 from jaxops._src.color.steps import KINDS, clip_to_unit, saturate
+from jaxops._src.image import compute_dtype, from_unit, to_unit
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 
@@ -109,6 +102,14 @@ def _run_steps(
     for step in bound:
         channels = step(channels)
     return channels
+
+
+def run_in_order(
+    channels: Channels, steps: Sequence[Step], operands: Sequence[Array], for_derivatives: bool
+) -> Channels:
+    """The steps in jnp, on floats. `operands` are their parameters, and then an order."""
+    in_order = _run_turn_by_turn if for_derivatives and len(steps) > 1 else _run_in_traced_order
+    return _run_steps(channels, steps, operands, clip_to_unit, in_order)
 
 
 def _reference(

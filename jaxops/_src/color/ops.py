@@ -1,6 +1,6 @@
 """The public colour ops. docs/color.md has the rules on shapes and dtypes that they share."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,12 +9,12 @@ from jax.typing import DTypeLike
 
 from jaxops._src.arguments import FLOAT_DTYPES, ArrayLike, as_array, as_dtype, concrete, one_of
 from jaxops._src.color.color_steps import Step
-from jaxops._src.color.image import Image
+from jaxops._src.color.image import ColorImage
 
 Convention = Literal["tf", "torchvision"]
 
-# Brightness, contrast and saturation.
-_STEPS = {
+# The steps for brightness, contrast and saturation.
+CONVENTIONS = {
     "tf": (Step("add"), Step("contrast_per_channel"), Step("saturation_hsv")),
     "torchvision": (
         Step("multiply", clip=True),
@@ -25,7 +25,11 @@ _STEPS = {
 
 
 def _steps_of(op: str, convention: Convention) -> tuple[Step, Step, Step]:
-    return _STEPS[one_of(op, "convention", convention, tuple(_STEPS))]
+    return CONVENTIONS[one_of(op, "convention", convention, tuple(CONVENTIONS))]
+
+
+def jitter_steps(op: str, convention: Any) -> list[Step]:
+    return [Step(step.kind, clip=True) for step in (*_steps_of(op, convention), Step("hue"))]
 
 
 def adjust_hue(image: ArrayLike, delta: ArrayLike, *, channel_axis: int = -1) -> Array:
@@ -39,7 +43,7 @@ def adjust_hue(image: ArrayLike, delta: ArrayLike, *, channel_axis: int = -1) ->
         delta: The rotation in turns, any real number: a scalar, or one per image.
         channel_axis: The axis of R, G and B.
     """
-    rgb = Image("adjust_hue", image).with_channels(channel_axis)
+    rgb = ColorImage("adjust_hue", image).with_channels(channel_axis)
     return rgb.run([Step("hue")], rgb.per_image("delta", delta))
 
 
@@ -55,7 +59,7 @@ def adjust_saturation(
             "torchvision" blends with the pixel's grey, and clips the result to 0..1.
         channel_axis: The axis of R, G and B.
     """
-    rgb = Image("adjust_saturation", image).with_channels(channel_axis)
+    rgb = ColorImage("adjust_saturation", image).with_channels(channel_axis)
     _, _, step = _steps_of(rgb.op, convention)
     return rgb.run([step], rgb.per_image("factor", factor))
 
@@ -72,7 +76,7 @@ def adjust_contrast(
             floats. "torchvision" uses the mean grey of an RGB image, and clips to 0..1.
         channel_axis: The axis of the channels.
     """
-    picture = Image("adjust_contrast", image).with_height_and_width()
+    picture = ColorImage("adjust_contrast", image).with_height_and_width()
     _, step, _ = _steps_of(picture.op, convention)
     picture.with_channels(channel_axis, None if convention == "tf" else (3,))
     return picture.run([step], picture.per_image("factor", factor))
@@ -87,7 +91,7 @@ def adjust_brightness(image: ArrayLike, amount: ArrayLike, *, convention: Conven
         convention: "tf" adds `amount`, on the 0..1 scale, and doesn't clip floats. "torchvision"
             multiplies by it, and clips to 0..1. No default: a wrong guess would whiten the image.
     """
-    picture = Image("adjust_brightness", image)
+    picture = ColorImage("adjust_brightness", image)
     step, _, _ = _steps_of(picture.op, convention)
     return picture.run([step], picture.per_image("amount", amount, is_level=convention == "tf"))
 
@@ -103,7 +107,7 @@ def adjust_gamma(image: ArrayLike, gamma: ArrayLike, gain: ArrayLike = 1.0) -> A
         gamma: A scalar, or one per image; not negative.
         gain: A scalar, or one per image.
     """
-    picture = Image("adjust_gamma", image)
+    picture = ColorImage("adjust_gamma", image)
     exponent = picture.per_image("gamma", gamma)
     values = concrete(exponent)
     if values is not None and (values < 0).any():
@@ -118,7 +122,7 @@ def solarize(image: ArrayLike, threshold: ArrayLike) -> Array:
         image: uint8 or float. The result has the same dtype.
         threshold: On the 0..1 scale, for uint8 too: a scalar, or one per image.
     """
-    picture = Image("solarize", image)
+    picture = ColorImage("solarize", image)
     return picture.run([Step("solarize")], picture.per_image("threshold", threshold, is_level=True))
 
 
@@ -132,7 +136,7 @@ def rgb_to_grayscale(
         keep_channels: Whether the result has three equal channels, rather than one.
         channel_axis: The axis of R, G and B.
     """
-    rgb = Image("rgb_to_grayscale", image).with_channels(channel_axis)
+    rgb = ColorImage("rgb_to_grayscale", image).with_channels(channel_axis)
     return rgb.run([Step("grayscale")], first_channel_only=not keep_channels)
 
 
@@ -143,7 +147,7 @@ def rgb_to_hsv(image: ArrayLike, *, channel_axis: int = -1) -> Array:
         image: Floats. The result has the same dtype.
         channel_axis: The axis of R, G and B.
     """
-    rgb = Image("rgb_to_hsv", image).of_floats().with_channels(channel_axis)
+    rgb = ColorImage("rgb_to_hsv", image).of_floats().with_channels(channel_axis)
     return rgb.run([Step("rgb_to_hsv")])
 
 
@@ -154,7 +158,7 @@ def hsv_to_rgb(image: ArrayLike, *, channel_axis: int = -1) -> Array:
         image: Floats. The result has the same dtype.
         channel_axis: The axis of H, S and V.
     """
-    hsv = Image("hsv_to_rgb", image).of_floats().with_channels(channel_axis)
+    hsv = ColorImage("hsv_to_rgb", image).of_floats().with_channels(channel_axis)
     return hsv.run([Step("hsv_to_rgb")])
 
 
@@ -185,9 +189,9 @@ def color_jitter(
             per image. If it is traced, entries that repeat or are out of range are skipped.
         channel_axis: The axis of the channels.
     """
-    picture = Image("color_jitter", image).with_height_and_width()
+    picture = ColorImage("color_jitter", image).with_height_and_width()
     picture.with_channels(channel_axis, (1, 3))
-    steps = [Step(s.kind, clip=True) for s in (*_steps_of(picture.op, convention), Step("hue"))]
+    steps = jitter_steps(picture.op, convention)
     amounts = [
         picture.per_image("brightness", brightness, is_level=convention == "tf"),
         picture.per_image("contrast", contrast),
@@ -227,7 +231,7 @@ def normalize(
         dtype: The result's dtype, a float.
         channel_axis: The axis of the channels.
     """
-    picture = Image("normalize", image).with_channels(channel_axis, None)
+    picture = ColorImage("normalize", image).with_channels(channel_axis, None)
     result_dtype = as_dtype(picture.op, "dtype", dtype)
     if result_dtype not in FLOAT_DTYPES:
         raise TypeError(

@@ -4,23 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxops._src.image import from_unit, to_unit
+
 # R, G and B, or a single channel. Each is `[*pixels]`.
 Channels = list[Array]
-
-
-def compute_dtype(*stored: np.dtype) -> np.dtype:
-    return np.dtype(np.float64 if np.dtype(np.float64) in stored else np.float32)
-
-
-def to_unit(image: Array, dtype: np.dtype) -> Array:
-    # A product gives the same bits on every backend; XLA only sometimes makes a quotient into one.
-    return image.astype(dtype) * (1 / 255) if image.dtype == jnp.uint8 else image.astype(dtype)
-
-
-def from_unit(values: Array, dtype: np.dtype) -> Array:
-    if dtype == jnp.uint8:
-        values = jnp.clip(values, 0, 1) * 255 + 0.5
-    return values.astype(dtype)
 
 
 def stored_axis(image: Array, axes_after_channels: int) -> int:

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstdint>
 
 #include "common/dtype.h"
@@ -60,6 +61,11 @@ struct StepList {
   // range, or that repeats an earlier one, is skipped.
   Parameter order;
 };
+
+inline bool has_mean(const StepList& list) {
+  return std::any_of(list.steps, list.steps + list.count,
+                     [](const Step& step) { return needs_mean(step.kind); });
+}
 
 // A workspace holds, for each image and channel, one float for the sum and one for each piece of
 // at most this many pixels that lie together in memory.

@@ -15,22 +15,13 @@ struct Sums {
   T* partials;  // [images, channels, pieces]
 };
 
-// Lane i readies the step that `image` runs at turn i. Returns the number of turns in this phase.
+// Readies the steps of `image`, and returns the number of turns in this phase.
 template <Phase kPhase, class T, int kChannels>
 __device__ int ready_steps(const StepList& list, int64_t image, const T* means,
                            ReadyStep<T>* ready) {
-  int which = lane();
-  if (list.order.data && which < list.count) which = read_parameter<int>(list.order, image, which);
-  const bool repeated = list.order.data && __ffs(__match_any_sync(kWholeWarp, which)) - 1 != lane();
-  ReadyStep<T> step = {StepKind::kSkip};
-  if (lane() < list.count) {
-    if (which >= 0 && which < list.count && !repeated) {
-      step =
-          make_ready<T, kChannels>(list.steps[which], image, 0,
-                                   kPhase == Phase::kWrite ? means + image * kChannels : nullptr);
-    }
-    ready[lane()] = step;
-  }
+  const ReadyStep<T> step = step_of_lane<T, kChannels>(
+      list, image, 0, kPhase == Phase::kWrite ? means + image * kChannels : nullptr);
+  if (lane() < list.count) ready[lane()] = step;
   if (kPhase == Phase::kWrite) return list.count;
   return __ffs(__ballot_sync(kWholeWarp, needs_mean(step.kind))) - 1;
 }
@@ -150,11 +141,6 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
   }
   if (kPhase == Phase::kSum)
     sums.partials[(row * walk.strips.value() + strip) * width + column] = sum;
-}
-
-bool has_mean(const StepList& list) {
-  return std::any_of(list.steps, list.steps + list.count,
-                     [](const Step& step) { return needs_mean(step.kind); });
 }
 
 bool treats_all_images_alike(const StepList& list) {

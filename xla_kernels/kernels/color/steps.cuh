@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/arithmetic.cuh"
+#include "common/launch.cuh"
 #include "kernels/color/pixel.cuh"
 
 namespace jaxops::color {
@@ -137,6 +138,18 @@ __device__ ReadyStep<T> make_ready(const Step& step, int64_t image, int64_t firs
     if (isnan(sixths)) ready.kind = StepKind::kMultiply;
   }
   return ready;
+}
+
+// For a whole warp: lane i gets the step that `image` runs at turn i, which may be a skip.
+template <class T, int kChannels>
+__device__ ReadyStep<T> step_of_lane(const StepList& list, int64_t image, int64_t first_channel,
+                                     const T* means) {
+  int which = lane();
+  if (list.order.data && which < list.count) which = read_parameter<int>(list.order, image, which);
+  const bool repeated = list.order.data && __ffs(__match_any_sync(kWholeWarp, which)) - 1 != lane();
+  if (lane() >= list.count || which < 0 || which >= list.count || repeated)
+    return {StepKind::kSkip};
+  return make_ready<T, kChannels>(list.steps[which], image, first_channel, means);
 }
 
 // The branch on the step's kind is taken once for all of a thread's pixels.

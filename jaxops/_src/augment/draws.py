@@ -1,0 +1,45 @@
+"""Random numbers with the same bits on every platform.
+
+They come from integers by exact operations, products and tables. A sum of products would be fused
+on one platform and not on another, and their `exp` and `sqrt` differ too.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+_FLOAT_BITS = 24
+_TABLE_SIZE = 4096
+QUANTILES = (np.arange(_TABLE_SIZE) + 0.5) / _TABLE_SIZE
+
+
+class Draws:
+    """Deals out one image's random words."""
+
+    def __init__(self, words: Array) -> None:
+        self._words = words
+        self._taken = 0
+
+    def words(self, count: int) -> Array:
+        self._taken += count
+        return self._words[self._taken - count : self._taken]
+
+    def coin(self, p: float) -> Array:
+        return self._fraction() < np.float32(p)
+
+    def uniform(self, low: float, high: float) -> Array:
+        fraction = self._fraction()
+        if low == high:
+            return jnp.float32(low)
+        value = (fraction + np.float32(low / (high - low))) * np.float32(high - low)
+        return jnp.clip(value, np.float32(low), np.float32(high))
+
+    def below(self, limits: Array | np.ndarray) -> Array:
+        """An integer from 0 up to each of a vector of limits."""
+        return (self.words(len(limits)) % limits.astype(jnp.uint32)).astype(jnp.int32)
+
+    def rows(self, table: np.ndarray, count: int) -> Array:
+        return jnp.asarray(table)[self.below(np.full(count, len(table)))]
+
+    def _fraction(self) -> Array:
+        return (self.words(1)[0] >> 32 - _FLOAT_BITS).astype(jnp.float32) * 2.0**-_FLOAT_BITS

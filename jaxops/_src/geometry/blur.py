@@ -1,0 +1,123 @@
+"""gaussian_blur. gaussian.cuh is the CUDA twin of its weights."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._src.arguments import ArrayLike, as_int, concrete, one_of
+from jaxops._src.geometry.window import MAX_SIDE, fold
+from jaxops._src.image import Image, compute_dtype, from_unit, to_unit
+from jaxops._src.lowering import KernelCall
+from jaxops._src.primitive import Op
+
+MAX_FUSED_RADIUS = 16  # kMaxRadius in pass.h
+_SMALLEST_SIGMA = 0.02  # Below this, the weights beside the centre are 0 even in float64.
+
+
+class Blur(NamedTuple):
+    """The static part of a blur. `radii` are vertical and horizontal, and `edge` is in `EDGES`."""
+
+    radii: tuple[int, int]
+    channels_first: bool
+    edge: str = "reflect"
+
+    def attributes(self) -> dict[str, Any]:
+        return {"radii": np.array(self.radii, np.int64), "blur_edge": self.edge}
+
+
+def gaussian_blur(
+    image: ArrayLike,
+    sigma: ArrayLike,
+    *,
+    kernel_size: int,
+    padding: str = "reflect",
+    channel_axis: int = -1,
+) -> Array:
+    """Blurs each image with a Gaussian that is cut to `kernel_size` and sums to 1.
+
+    Args:
+        image: uint8 or float, with any number of channels. The result has the same dtype.
+        sigma: In pixels, not negative: a scalar, or one per image. 0 changes nothing, and nor does
+            a traced one that is negative or NaN.
+        kernel_size: An odd number. Up to 33, the GPU makes one pass.
+        padding: "reflect", as in torchvision, but repeated if the image is smaller than the kernel;
+            or "zeros", as in dm_pix.
+        channel_axis: The last axis, or the one before the height.
+    """
+    op = "gaussian_blur"
+    picture = Image(op, image).with_planes(channel_axis)
+    sigmas = picture.per_image("sigma", sigma)
+    values = concrete(sigmas)
+    if values is not None and not (values >= 0).all():
+        raise ValueError(f"{op}: sigma must not be negative or NaN, got {values.min()}")
+    radius = as_radius(op, kernel_size)
+    zeros = one_of(op, "padding", padding, ("reflect", "zeros")) == "zeros"
+    how = Blur((radius, radius), picture.channels_first, "constant" if zeros else "reflect")
+    return blur_images(picture.array, sigmas, how)
+
+
+def as_radius(op: str, kernel_size: Any) -> int:
+    size = as_int(op, "kernel_size", kernel_size)
+    if size % 2 == 0 or not 1 <= size < MAX_SIDE:
+        raise ValueError(f"{op}: kernel_size must be odd, from 1 to {MAX_SIDE - 1}, got {size}")
+    return size // 2
+
+
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def blur_images(image: Array, sigma: Array, how: Blur) -> Array:
+    batch_rank = image.ndim - 3
+    sigma = jnp.expand_dims(sigma.astype(compute_dtype(image.dtype)), range(sigma.ndim, batch_rank))
+    return gaussian_blur_p(image, sigma, batch_rank=batch_rank, how=how)[0]
+
+
+def _blur_along(values: Array, sigma: Array, radius: int, axis: int, edge: str) -> Array:
+    size = values.shape[axis]
+    if edge == "constant":
+        padded = jnp.pad(values, [(radius, radius) if i == axis else (0, 0) for i in range(3)])
+    else:
+        places = jnp.arange(size + 2 * radius, dtype=jnp.int32) - radius
+        padded = jnp.take(values, fold(places, size, edge), axis, mode="clip")
+    weights = jnp.exp(-((jnp.arange(-radius, radius + 1, dtype=sigma.dtype) / sigma) ** 2) / 2)
+    weights /= weights.sum()
+
+    def tap(at: Any) -> Array:
+        return weights[at] * lax.dynamic_slice_in_dim(padded, at, size, axis)
+
+    if radius <= MAX_FUSED_RADIUS:
+        return functools.reduce(jnp.add, map(tap, range(2 * radius + 1)))
+    later = jnp.arange(1, 2 * radius + 1, dtype=jnp.int32)
+    return lax.scan(lambda sums, at: (sums + tap(at), None), tap(0), later, unroll=8)[0]
+
+
+def blur(values: Array, sigma: Array, how: Blur) -> Array:
+    """One float image, in jnp."""
+    if values.size == 0:
+        return values
+    blurs, blurred = sigma > _SMALLEST_SIGMA, values
+    for axis, radius in enumerate(how.radii, start=how.channels_first):
+        blurred = _blur_along(blurred, jnp.where(blurs, sigma, 1), radius, int(axis), how.edge)
+    return jnp.where(blurs, blurred, values)
+
+
+def _reference(image: Array, sigma: Array, *, how: Blur) -> list[Array]:
+    return [from_unit(blur(to_unit(image, sigma.dtype), sigma, how), image.dtype)]
+
+
+def _kernel_call(
+    image: jax.ShapeDtypeStruct, sigma: jax.ShapeDtypeStruct, *, how: Blur, batch_rank: int
+) -> KernelCall:
+    is_wide = max(how.radii) > MAX_FUSED_RADIUS
+    workspace = jax.ShapeDtypeStruct(image.shape, sigma.dtype) if is_wide else None
+    return KernelCall({"channels_first": how.channels_first, **how.attributes()}, workspace)
+
+
+gaussian_blur_p = Op(
+    "gaussian_blur",
+    reference=_reference,
+    result_types=lambda image, _, *, how: [image],
+    kernel_call=_kernel_call,
+)

@@ -1,0 +1,92 @@
+"""A window's view of one image in jnp, and how a kernel is told about it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops._src.geometry.filters import NEAREST, Filter, nearest_taps, weights
+from jaxops._src.geometry.window import Window, fold
+from jaxops._src.image import to_unit
+
+
+class Resampling(NamedTuple):
+    """The static part of a window.
+
+    Attributes:
+        size: The result's height and width.
+        edge: What padding shows: one of `EDGES`.
+        fills: Whether a "constant" edge has an operand for its value, rather than zero.
+    """
+
+    size: tuple[int, int]
+    channels_first: bool
+    filter: Filter = NEAREST
+    edge: str = "constant"
+    fills: bool = False
+
+    def result_type(self, image: Any, dtype: np.dtype) -> jax.ShapeDtypeStruct:
+        first, last = (image.shape[0], *self.size), (*self.size, image.shape[-1])
+        return jax.ShapeDtypeStruct(first if self.channels_first else last, dtype)
+
+    def attributes(self, clip: bool) -> dict[str, Any]:
+        static = {"channels_first": self.channels_first, "edge": self.edge, "fills": self.fills}
+        return {**static, **self.filter._asdict(), "clip": clip}
+
+
+def sides_of(shape: tuple[int, ...], channels_first: bool) -> tuple[int, int]:
+    height, width = shape[-2:] if channels_first else shape[-3:-1]
+    return height, width
+
+
+def _along(values: Array, axis: int) -> Array:
+    return jnp.expand_dims(values, [other for other in range(3) if other != axis])
+
+
+def resample(image: Array, fields: Array, how: Resampling, dtype: np.dtype) -> tuple[Array, Array]:
+    """The result on the 0..1 scale, with zero for a constant edge, and where that edge is.
+
+    A filter is a product with a dense matrix, since the number of its taps is not static.
+    """
+    is_padding = jnp.zeros((1, 1, 1), bool)
+    if image.size == 0:
+        return jnp.zeros(how.result_type(image, dtype).shape, dtype), is_padding
+    sides, is_inside, matrices = sides_of(image.shape, how.channels_first), ~is_padding, {}
+    # First the side that shrinks most, so that what lies between is no larger than both ends.
+    wide_first = isinstance(sides[0] * sides[1], int) and (
+        how.size[1] * sides[0] < how.size[0] * sides[1]
+    )
+    for side in (1, 0) if wide_first else (0, 1):
+        window, axis = Window(*fields[:, side]), side + how.channels_first
+        span = window.end - window.begin
+        places = window.first - window.begin + window.direction * _count(how.size[side])
+        is_shown = (span > 0) & (((places >= 0) & (places < span)) | (how.edge != "constant"))
+        is_padding |= _along(~is_shown, axis)
+        places = window.begin + fold(places, span, how.edge)
+
+        if how.filter.interpolation == NEAREST.interpolation:
+            taps = nearest_taps(places, window.length, window.resized)
+            sources = window.origin + window.step * taps
+            image = jnp.take(image, sources, axis, mode="clip")
+        else:
+            sources = _count(sides[side])
+            taps = (sources - window.origin) * window.step
+            in_box = jnp.clip(taps, 0, window.length - 1)
+            matrices[axis] = weights(
+                how.filter, places, in_box, window.length, window.resized, dtype
+            )
+        is_in_box = (taps >= 0) & (taps < window.length)
+        is_inside &= _along(is_in_box & (sources >= window.low) & (sources < window.high), axis)
+
+    # A weight of zero would not hide a NaN in the padding of a batch.
+    values = jnp.where(is_inside, to_unit(image, dtype), 0)
+    for axis, matrix in matrices.items():
+        product = jnp.tensordot(values, matrix, (axis, 1), precision=lax.Precision.HIGHEST)
+        values = jnp.moveaxis(product, -1, axis)
+    return jnp.where(is_padding, 0, values), is_padding
+
+
+def _count(size: int) -> Array:
+    return jnp.arange(size, dtype=jnp.int32)

@@ -1,0 +1,106 @@
+"""resized_crop."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.arguments import ArrayLike, HostOrDevice, as_array, as_int
+from jaxops._src.geometry.filters import Filter
+from jaxops._src.geometry.resample import Resampling, resample, sides_of
+from jaxops._src.geometry.window import MAX_SIDE, Window
+from jaxops._src.image import Image, compute_dtype, from_unit
+from jaxops._src.lowering import KernelCall
+from jaxops._src.primitive import Op, map_examples
+
+
+def resized_crop(
+    image: ArrayLike,
+    box: ArrayLike,
+    size: int | Sequence[int],
+    *,
+    interpolation: str = "bilinear",
+    antialias: bool = True,
+    channel_axis: int = -1,
+) -> Array:
+    """Cuts a box out of each image and resizes it, as torchvision does with a float image.
+
+    Pixel centres are at halves, and the filter sees only the box.
+
+    Args:
+        image: uint8 or float, with any number of channels and sides of up to 32,768. The result has
+            the same dtype.
+        box: Integers `(top, left, height, width)`, or one such for each image, clamped to ±32,768.
+            What lies outside the image is zero, and a height or width under 1 gives zeros.
+        size: The result's `(height, width)`, or an int for a square.
+        interpolation: "bilinear", "bicubic" or "nearest-exact".
+        antialias: Whether the filter widens when it shrinks the box.
+        channel_axis: The last axis, or the one before the height.
+    """
+    op = "resized_crop"
+    picture = Image(op, image).with_planes(channel_axis)
+    check_sides(op, sides_of(picture.shape, picture.channels_first))
+    boxes = as_coordinates(op, "box", box)
+    picture.check_batch_prefix("box", boxes.shape, 4)
+    how = Filter.checked(op, interpolation, antialias)
+    resampling = Resampling(as_size(op, size), picture.channels_first, how)
+    return _resized_crop(picture.array, boxes, resampling)
+
+
+def check_sides(op: str, sides: Sequence[int]) -> None:
+    if any(not jax.export.is_symbolic_dim(side) and side > MAX_SIDE for side in sides):
+        raise ValueError(
+            f"{op}: image must have a height and a width of at most {MAX_SIDE}, got {tuple(sides)}"
+        )
+
+
+def as_pair(op: str, name: str, value: Any) -> tuple[int, int]:
+    """Two ints, from one or two."""
+    values = list(value) if np.ndim(value) == 1 else [value]
+    if len(values) not in (1, 2):
+        raise ValueError(f"{op}: {name} must be an int or a pair of them, got {value!r:.80}")
+    return as_int(op, name, values[0]), as_int(op, name, values[-1])
+
+
+def as_size(op: str, value: Any) -> tuple[int, int]:
+    size = as_pair(op, "size", value)
+    if not all(1 <= side <= MAX_SIDE for side in size):
+        raise ValueError(f"{op}: size must be from 1 to {MAX_SIDE}, got {value}")
+    return size
+
+
+def as_coordinates(op: str, name: str, value: ArrayLike) -> HostOrDevice:
+    """Integers of any dtype as int32, clamped to ±MAX_SIDE first so that none wraps around."""
+    array = as_array(op, name, value)
+    if not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(f"{op}: {name} must have an integer dtype, got {array.dtype}")
+    limits = jnp.iinfo(array.dtype)
+    return array.clip(max(limits.min, -MAX_SIDE), min(limits.max, MAX_SIDE)).astype(np.int32)
+
+
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def _resized_crop(image: Array, boxes: Array, how: Resampling) -> Array:
+    sides, batch_rank = sides_of(image.shape, how.channels_first), image.ndim - 3
+
+    def fields_of(box: Array) -> Array:
+        return jnp.stack(Window.whole(sides).resized_crop(box, sides, how.size))
+
+    fields = map_examples(fields_of, boxes.ndim - 1, boxes)
+    fields = jnp.expand_dims(fields, range(boxes.ndim - 1, batch_rank))
+    return resized_crop_p(image, fields, batch_rank=batch_rank, how=how)[0]
+
+
+def _reference(image: Array, fields: Array, *, how: Resampling) -> list[Array]:
+    return [from_unit(resample(image, fields, how, compute_dtype(image.dtype))[0], image.dtype)]
+
+
+resized_crop_p = Op(
+    "resized_crop",
+    reference=_reference,
+    result_types=lambda image, _, *, how: [how.result_type(image, image.dtype)],
+    kernel_call=lambda *_, how, batch_rank: KernelCall(how.attributes(clip=False)),
+)

@@ -1,0 +1,49 @@
+"""Draws docs/images/steps.jpg: a photo, and what each step of jaxops.augment makes of it."""
+
+from pathlib import Path
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import skimage.data
+
+from jaxops import augment as A
+
+OUTPUT = Path(__file__).parents[1] / "docs" / "images" / "steps.jpg"
+COLUMNS = 4
+CALLS = [
+    "Resize((100, 200))",
+    "CenterCrop(140)",
+    "RandomCrop(200, padding=60)",
+    "RandomResizedCrop(200)",
+    "RandomHorizontalFlip(p=1)",
+    "RandomVerticalFlip(p=1)",
+    "ColorJitter(0.4, 0.4, 0.8, 0.3)",
+    "RandomGrayscale(p=1)",
+    "GaussianBlur(23, sigma=3)",
+    "RandomSolarize(0.5, p=1)",
+    "Normalize(0.45, 0.3)",
+]
+
+
+def main() -> None:
+    key = jax.random.key(3)
+    photo = A.Compose([A.Resize(200)])(key, skimage.data.astronaut())
+    pictures = {"the photo, 200 × 200": photo / 255}
+    for call in CALLS:
+        # Each caption is the very code that is run.
+        pictures[call] = A.Compose([eval(call, vars(A))], dtype="float32")(key, photo).clip(0, 1)
+
+    rows = -(-len(pictures) // COLUMNS)
+    figure, cells = plt.subplots(rows, COLUMNS, figsize=(10, 2.6 * rows), layout="constrained")
+    for cell in np.ravel(cells):
+        cell.set(xlim=(0, 200), ylim=(200, 0), aspect="equal")
+        cell.axis("off")
+    for cell, (caption, picture) in zip(np.ravel(cells), pictures.items(), strict=False):
+        cell.imshow(picture)
+        cell.set_title(caption, fontsize=9)
+    figure.savefig(OUTPUT, dpi=90)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+from functools import partial
+
+import numpy as np
+
+import jaxops
+from tests.cases.case import Case, refusal
+from tests.oracles import geometry as oracle
+from tests.oracles.color import on_stored
+from tests.support import random_image
+
+
+def _images(rng, batch, channel_axis, dtype):
+    return np.moveaxis(random_image(rng, (batch, 11, 13, 3), dtype), -1, channel_axis)
+
+
+def _crop_case(interpolation, channel_axis, dtype):
+    def arguments(rng, batch):
+        boxes = rng.integers([-2, -2, 3, 3], [6, 6, 14, 14], (batch, 4), np.int32)
+        return _images(rng, batch, channel_axis, dtype), boxes
+
+    options = {"size": (5, 9), "interpolation": interpolation}
+    return Case(
+        f"resized_crop-{interpolation}-{dtype}-axis{channel_axis}",
+        partial(jaxops.resized_crop, channel_axis=channel_axis, **options),
+        on_stored(partial(oracle.resized_crop, **options), channel_axis),
+        arguments,
+        "jaxops_resized_crop",
+        batch_axes=(0, 0),
+        differentiable=(0,) * (dtype != "uint8"),
+    )
+
+
+def _blur_case(padding, channel_axis, dtype):
+    def arguments(rng, batch):
+        return _images(rng, batch, channel_axis, dtype), np.float32(rng.uniform(0.4, 2, batch))
+
+    options = {"kernel_size": 5, "padding": padding}
+    return Case(
+        f"gaussian_blur-{padding}-{dtype}-axis{channel_axis}",
+        partial(jaxops.gaussian_blur, channel_axis=channel_axis, **options),
+        on_stored(partial(oracle.gaussian_blur, **options), channel_axis),
+        arguments,
+        "jaxops_gaussian_blur",
+        batch_axes=(0, 0),
+        differentiable=(0, 1) * (dtype != "uint8"),
+    )
+
+
+CASES = [
+    _crop_case("bicubic", -1, "float32"),
+    _crop_case("nearest-exact", -3, "uint8"),
+    _blur_case("reflect", -1, "float32"),
+    _blur_case("zeros", -3, "uint8"),
+]
+
+_SHAPE = (2, 5, 7, 3)
+_crop = partial(jaxops.resized_crop, box=(0, 0, 2, 2), size=4)
+_blur = partial(jaxops.gaussian_blur, sigma=1, kernel_size=3)
+
+REFUSALS = [
+    refusal(_crop, "resized_crop: image height width channels (5, 7)", (5, 7)),
+    refusal(_crop, "resized_crop: image at most 32768 got (1, 32769)", (1, 32769, 1)),
+    refusal(_crop, "resized_crop: channel_axis -1 or -3 got 2", _SHAPE, channel_axis=2),
+    refusal(_crop, "resized_crop: box integer float", _SHAPE, "uint8", TypeError, box=[0.5] * 4),
+    refusal(_crop, "resized_crop: box (4,) or (2, 4) got (3,)", _SHAPE, box=(1, 2, 3)),
+    refusal(_crop, "resized_crop: size from 1 to 32768 got (4, 0)", _SHAPE, size=(4, 0)),
+    refusal(_crop, "resized_crop: size pair got (1, 2, 3)", _SHAPE, size=(1, 2, 3)),
+    refusal(_crop, "resized_crop: size int got 2.5", _SHAPE, "uint8", TypeError, size=2.5),
+    refusal(_crop, "resized_crop: 'nearest' Use 'nearest-exact'", _SHAPE, interpolation="nearest"),
+    refusal(_crop, "resized_crop: interpolation 'bicubic' got 2", _SHAPE, interpolation=2),
+    refusal(_crop, "resized_crop: antialias got None", _SHAPE, "uint8", TypeError, antialias=None),
+    refusal(_blur, "gaussian_blur: kernel_size odd got 4", _SHAPE, kernel_size=4),
+    refusal(_blur, "gaussian_blur: kernel_size 32767 got 32769", _SHAPE, kernel_size=32769),
+    refusal(_blur, "gaussian_blur: sigma negative got -1", _SHAPE, sigma=[1, -1]),
+    refusal(_blur, "gaussian_blur: sigma (2,) got (3,)", _SHAPE, sigma=[1, 2, 3]),
+    refusal(_blur, "gaussian_blur: padding 'zeros' got 'same'", _SHAPE, padding="same"),
+]

@@ -1,0 +1,46 @@
+// The colour steps that one image runs in a pass, without those that its coins have switched off.
+#pragma once
+
+#include "kernels/augment/patch.cuh"
+#include "kernels/color/steps.cuh"
+
+namespace jaxops::augment {
+
+// It lives in shared memory, one for each warp.
+template <class T, int kChannels>
+struct Colors {
+  // For a whole warp. `means` is null until they are known.
+  __device__ void prepare(const Pass& pass, int64_t image, int64_t channel, const T* means) {
+    int count = 0;
+    if (lane() == 0) before_mean = -1;
+    __syncwarp();
+#pragma unroll 1
+    for (int is_after = 0; is_after < 2; ++is_after) {
+      const color::StepList& list = is_after ? pass.after_blur : pass.before_blur;
+      if (lane() == 0) before_blur = count;
+      if (list.count == 0) continue;
+      const auto step = color::step_of_lane<T, kChannels>(list, image, channel, means);
+      const bool runs = step.kind != color::StepKind::kSkip;
+      const unsigned running = __ballot_sync(kWholeWarp, runs);
+      const int turn = count + __popc(running & ((1u << lane()) - 1));
+      if (runs) steps[turn] = step;
+      if (color::needs_mean(step.kind)) before_mean = turn;
+      count += __popc(running);
+    }
+    if (lane() == 0) all = count;
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void run(int first, int last, Pixels<T, kChannels>& pixels) const {
+#pragma unroll 1
+    for (int turn = first; turn < last; ++turn) {
+      color::apply<color::AnyFormat<T>>(color::ReadyStep<T>(steps[turn]), pixels);
+    }
+  }
+
+  color::ReadyStep<T> steps[2 * color::kMaxSteps];
+  // Numbers of steps. The first is -1 if none needs the mean.
+  int before_mean, before_blur, all;
+};
+
+}  // namespace jaxops::augment

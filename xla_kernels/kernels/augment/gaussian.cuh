@@ -1,0 +1,61 @@
+// A Gaussian's taps, and a convolution of eight values at a time. blur.py is the jnp twin.
+#pragma once
+
+#include "kernels/augment/patch.cuh"
+
+namespace jaxops::augment {
+
+template <class T>
+class Gaussian {
+ public:
+  __device__ Gaussian(const Blur& blur, int64_t image)
+      : sigma_(blur.sigma.data ? color::read_parameter<T>(blur.sigma, image) : 0) {}
+
+  // How far taps matter: past this many sigmas, a weight is below the centre's last bit.
+  __device__ int reach(int radius) const {
+    const T sigmas = sizeof(T) == 4 ? 5.8 : 8.6;
+    return sigma_ > 0 ? int(fmin(sigmas * sigma_, T(radius))) : 0;
+  }
+
+  // Before it is divided by the sum of them all.
+  __device__ T weight(int distance, int radius) const {
+    if (abs(distance) > radius) return 0;
+    const T sigmas = distance == 0 ? 0 : distance / sigma_;
+    return exp(-sigmas * sigmas / 2);
+  }
+
+ private:
+  T sigma_;
+};
+
+// Taps are used a run at a time, so a reach is rounded up to half a run on each side.
+constexpr int runs_for(int reach) { return (2 * reach + kRun - 1) / kRun; }
+constexpr int margin_of(int runs) { return runs * kRun / 2; }
+
+// Sets results[i] to the sum of weight t times value i + t, for t from 0 to `runs` * kRun. The two
+// functions fill an array with the n-th run of values, or of weights.
+template <class T, class Values, class Weights>
+__device__ __forceinline__ void convolve(int runs, Values load_values, Weights load_weights,
+                                         T (&results)[kRun]) {
+  T earlier[kRun], later[kRun], weights[kRun];
+  load_values(0, earlier);
+  load_weights(0, weights);
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) results[i] = weights[0] * earlier[i];
+#pragma unroll 2
+  for (int run = 1; run <= runs; ++run) {
+    load_values(run, later);
+#pragma unroll
+    for (int t = 1; t <= kRun; ++t) {
+      if (t == kRun) load_weights(run, weights);
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        results[i] += weights[t % kRun] * (i + t < kRun ? earlier : later)[(i + t) % kRun];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) earlier[i] = later[i];
+  }
+}
+
+}  // namespace jaxops::augment

@@ -1,0 +1,284 @@
+// A pass is up to three launches, and an image takes part only in those that its coins ask for:
+// one sums it for contrast, one writes it if it is blurred, and one if it is not. Summing runs the
+// steps before contrast a second time, and stores no pixel.
+#include <algorithm>
+
+#include "common/divisor.cuh"
+#include "common/staging.cuh"
+#include "common/sum.cuh"
+#include "kernels/augment/colors.cuh"
+#include "kernels/augment/gaussian.cuh"
+#include "kernels/augment/resample.cuh"
+
+#ifndef MINB
+#define MINB 6
+#endif
+#ifndef BAND
+#define BAND 8
+#endif
+#ifndef BLURPIECES
+#define BLURPIECES 2048
+#endif
+namespace jaxops::augment {
+namespace {
+
+constexpr int kWarpsPerBlock = 4, kMostBlurWarps = 8;
+
+// Images are cut into planes of kChannels, those into bands of rows, and those into strips. A warp
+// or a block walks down one such piece.
+struct Pieces {
+  Pieces(const Pass& pass, int channels_at_once, int most_patches_across, int most_patches_down,
+         int64_t enough) {
+    const auto cut = [](int patches, int64_t most) {
+      return ceil_div(patches, ceil_div(patches, most));
+    };
+    const int across = ceil_div(pass.out.width, kPatchColumns);
+    const int down = ceil_div(pass.out.height, kPatchRows);
+    strip_width = cut(across, most_patches_across) * kPatchColumns;
+    strips = Divisor<int64_t>(ceil_div(pass.out.width, strip_width));
+    planes = Divisor<int64_t>(pass.channels / channels_at_once);
+    const int64_t all_strips = pass.images * planes.value() * strips.value();
+    const int64_t patches = std::clamp<int64_t>(all_strips * down / enough, 1, most_patches_down);
+    band_height = cut(down, patches) * kPatchRows;
+    bands = Divisor<int64_t>(ceil_div(pass.out.height, band_height));
+    count = all_strips * bands.value();
+  }
+
+  int strip_width, band_height;
+  Divisor<int64_t> strips, bands, planes;
+  int64_t count;
+};
+
+template <int kChannels>
+struct Piece {
+  __device__ Piece(const Pass& pass, const Pieces& pieces, int64_t index) {
+    const auto [band_in_all, strip] = pieces.strips.divide(index);
+    const auto [plane_in_all, band] = pieces.bands.divide(band_in_all);
+    const auto [its_image, plane] = pieces.planes.divide(plane_in_all);
+    image = its_image, channel = plane * kChannels;
+    in_plane = band * pieces.strips.value() + strip;
+    left = strip * pieces.strip_width;
+    top = band * pieces.band_height;
+    bottom = min(top + pieces.band_height, pass.out.height);
+    out_start = image * pass.out.image_stride + channel * pass.out.channel_stride;
+  }
+
+  // Of its first channel, among all the channels of all the images.
+  __device__ int64_t index_of_mean(const Pass& pass) const {
+    return image * pass.channels + channel;
+  }
+
+  int64_t image, channel, in_plane, out_start;
+  int left, top, bottom;
+};
+
+template <class T>
+__device__ int blur_runs(const Blur& blur, int64_t image) {
+  return runs_for(
+      Gaussian<T>(blur, image).reach(max(blur.vertical_radius, blur.horizontal_radius)));
+}
+
+enum class Phase { kSum, kWrite };
+
+// `sums` are the partial sums to write, or the means to read.
+template <Phase kPhase, class T, int kChannels>
+__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, MINB)
+    sharp_kernel(const __grid_constant__ Pass pass, const __grid_constant__ Pieces pieces,
+                 T* sums) {
+  __shared__ struct {
+    Patch<T, kChannels> patch;
+    Colors<T, kChannels> colors;
+    Source source;
+  } of_warps[kWarpsPerBlock];
+  auto& [patch, colors, source] = of_warps[warp_in_block()];
+  const int64_t index = warp_in_grid();
+  if (index >= pieces.count) return;
+  const Piece<kChannels> piece(pass, pieces, index);
+  if (kPhase == Phase::kWrite && blur_runs<T>(pass.blur, piece.image) > 0) return;
+  const T* means = kPhase == Phase::kWrite && sums ? sums + piece.index_of_mean(pass) : nullptr;
+  colors.prepare(pass, piece.image, piece.channel, means);
+  const int steps = kPhase == Phase::kSum ? colors.before_mean : colors.all;
+
+  T sum[kChannels] = {};
+  if (steps >= 0) {
+    source.prepare(pass, piece.image, piece.channel);
+    const int column = piece.left + lane();
+    const Resampler<T, kChannels> resampler(pass, source, min(column, pass.out.width - 1));
+#pragma unroll 1
+    for (int top = piece.top; top < piece.bottom; top += kPatchRows) {
+      Pixels<T, kChannels> pixels;
+      resampler.read(min(top + lane() % kPatchRows, piece.bottom - 1), pixels, patch);
+      colors.run(0, steps, pixels);
+      if constexpr (kPhase == Phase::kWrite) {
+        patch.put_column(pixels, patch.interleaves(pass.out));
+        patch.flush(pass.out, piece.out_start, top, piece.left);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) {
+          if (top + i >= piece.bottom || column >= pass.out.width) break;
+#pragma unroll
+          for (int c = 0; c < kChannels; ++c) sum[c] += pixels[i][c];
+        }
+      }
+    }
+  }
+  if constexpr (kPhase == Phase::kSum) {
+    const int64_t per_plane = pieces.bands.value() * pieces.strips.value();
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      const T total = warp_sum(sum[c]);
+      if (lane() == 0) sums[(piece.index_of_mean(pass) + c) * per_plane + piece.in_plane] = total;
+    }
+  }
+}
+
+template <class T>
+__device__ __forceinline__ void load_run(const T* aligned, T (&values)[kRun]) {
+  Four<T> halves[2] = {reinterpret_cast<const Four<T>*>(aligned)[0],
+                       reinterpret_cast<const Four<T>*>(aligned)[1]};
+  memcpy(values, halves, sizeof(values));
+}
+
+// A block walks down a strip, with a warp for each patch across it and one more for the margins.
+// The last few rows of patches stay in a ring. A lane blurs its own column of them downwards, and
+// the result takes the oldest row's place, where it is blurred across.
+template <class T, int kChannels>
+__global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
+    blur_kernel(const __grid_constant__ Pass pass, const __grid_constant__ Pieces pieces,
+                const T* means) {
+  using Patch = Patch<T, kChannels>;
+  __shared__ Colors<T, kChannels> colors;
+  __shared__ Source source;
+  __shared__ __align__(16) T weights[2][2 * kMaxRadius + kRun];  // down, and across
+  const Piece<kChannels> piece(pass, pieces, blockIdx.x);
+  const int runs = blur_runs<T>(pass.blur, piece.image), margin = margin_of(runs);
+  if (runs == 0) return;
+  const int warp = warp_in_block(), warps = blockDim.x / kWarpSize;
+  if (warp == 0) {
+    colors.prepare(pass, piece.image, piece.channel,
+                   means ? means + piece.index_of_mean(pass) : nullptr);
+  } else if (warp == 1) {
+    source.prepare(pass, piece.image, piece.channel);
+    for (int axis = 0; axis < 2; ++axis) {
+      const int radius = axis ? pass.blur.horizontal_radius : pass.blur.vertical_radius;
+      const T weight = Gaussian<T>(pass.blur, piece.image).weight(lane(), min(radius, margin));
+      const T total = 2 * warp_sum(weight) - 1;
+      if (lane() <= margin) {
+        weights[axis][margin + lane()] = weight / total;
+        if (lane() > 0) weights[axis][margin - lane()] = weight / total;
+      }
+    }
+  }
+  __syncthreads();
+
+  Patch* ring = reinterpret_cast<Patch*>(dynamic_shared());
+  const auto next = [&](int slot) { return slot == runs ? 0 : slot + 1; };
+  const int left = piece.left + warp * kPatchColumns;
+  const bool writes = warp < warps - 1 && left < pass.out.width;
+  // Columns that no result needs repeat the last one that does, which costs no more loads.
+  const int last_column = min(piece.left + pieces.strip_width, pass.out.width) - 1 + margin;
+  const Resampler<T, kChannels> resampler(
+      pass, source, fold(min(left - margin + lane(), last_column), pass.out.width, pass.blur.edge));
+
+  int slot = 0;
+#pragma unroll 1
+  for (int top = piece.top - runs * kPatchRows; top < piece.bottom; top += kPatchRows) {
+    Pixels<T, kChannels> pixels;
+    Patch& newest = ring[slot * warps + warp];
+    const int row = top + margin + lane() % kPatchRows;
+    resampler.read(fold(row, pass.out.height, pass.blur.edge), pixels, newest);
+    colors.run(0, colors.before_blur, pixels);
+    newest.put_column(pixels, false);
+    slot = next(slot);
+    if (top < piece.top) continue;
+
+    const auto blur = [&](int axis, auto load_values) {
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) {
+        T results[kRun];
+        convolve(
+            runs, [&](int run, T(&values)[kRun]) { load_values(run, c * kPatchColumns, values); },
+            [&](int run, T(&taps)[kRun]) { load_run(weights[axis] + run * kRun, taps); }, results);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) pixels[i][c] = results[i];
+      }
+    };
+    blur(0, [&](int run, int channel_start, T(&values)[kRun]) {
+      const Patch& patch =
+          ring[(slot + run > runs ? slot + run - runs - 1 : slot + run) * warps + warp];
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) values[i] = patch.rows[i][channel_start + lane()];
+    });
+    Patch* oldest = ring + slot * warps + warp;
+    oldest->put_column(pixels, false);
+    __syncthreads();
+    if (writes) {
+      blur(1, [&](int run, int channel_start, T(&values)[kRun]) {
+        const unsigned column = Patch::column_of_run() + run * kRun;
+        const T* row = oldest[column / kPatchColumns].rows[Patch::row_of_run()];
+        load_run(row + channel_start + column % kPatchColumns, values);
+      });
+    }
+    __syncthreads();
+    if (writes) {
+      colors.run(colors.before_blur, colors.all, pixels);
+      oldest->put_run(pixels, Patch::interleaves(pass.out));
+      oldest->flush(pass.out, piece.out_start, top, left);
+    }
+  }
+}
+
+template <class T, int kChannels>
+cudaError_t launch_blur(cudaStream_t stream, const Pass& pass, const T* means) {
+  constexpr int kStaticBytes = 2048;
+  int device, most_bytes;
+  JAXOPS_RETURN_IF_FAILED(cudaGetDevice(&device));
+  JAXOPS_RETURN_IF_FAILED(
+      cudaDeviceGetAttribute(&most_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  most_bytes = std::min(most_bytes, 112 * 1024) - kStaticBytes;  // Hopper then holds two blocks.
+  JAXOPS_RETURN_IF_FAILED(cudaFuncSetAttribute(
+      blur_kernel<T, kChannels>, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes));
+
+  const int runs = runs_for(std::max(pass.blur.vertical_radius, pass.blur.horizontal_radius));
+  const int bytes_per_warp = (runs + 1) * sizeof(Patch<T, kChannels>);
+  const int most_warps = std::min(most_bytes / bytes_per_warp, kMostBlurWarps);
+  // Each band reads its margins again, so they are only as short as filling the GPU takes.
+  const Pieces pieces(pass, kChannels, most_warps - 1, 64, BLURPIECES);
+  const int warps = pieces.strip_width / kPatchColumns + 1;
+  return launch(blur_kernel<T, kChannels>,
+                {pieces.count, warps * kWarpSize, warps * bytes_per_warp}, stream, pass, pieces,
+                means);
+}
+
+template <class T, int kChannels>
+cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray workspace) {
+  const Pieces pieces(pass, kChannels, 1, BAND, 8192);
+  const Grid grid = {ceil_div(pieces.count, kWarpsPerBlock), kWarpsPerBlock * kWarpSize};
+  T* means = nullptr;
+  if (color::has_mean(pass.before_blur)) {
+    const int64_t count = pass.images * pass.channels;
+    const int64_t per_plane = pieces.bands.value() * pieces.strips.value();
+    if (workspace.size < count * (1 + per_plane)) return cudaErrorInvalidValue;
+    means = static_cast<T*>(workspace.data);
+    JAXOPS_RETURN_IF_FAILED(
+        launch(sharp_kernel<Phase::kSum, T, kChannels>, grid, stream, pass, pieces, means + count));
+    const T per_pixel = 1.0 / pass.out.height / pass.out.width;
+    JAXOPS_RETURN_IF_FAILED(sum_rows(stream, means + count, count, per_plane, per_pixel, means));
+  }
+  if (pass.blur.sigma.data)
+    JAXOPS_RETURN_IF_FAILED((launch_blur<T, kChannels>(stream, pass, means)));
+  return launch(sharp_kernel<Phase::kWrite, T, kChannels>, grid, stream, pass, pieces, means);
+}
+
+}  // namespace
+
+cudaError_t run_pass(cudaStream_t stream, const Pass& pass, DeviceArray workspace) {
+  if (pass.images == 0 || pass.out.image_stride == 0) return cudaSuccess;
+  const bool wide = pass.in.dtype == DType::kFloat64 || pass.out.dtype == DType::kFloat64;
+  const auto run = wide                 ? run_pass_in<double, 1>
+                   : pass.channels == 3 ? run_pass_in<float, 3>
+                                        : run_pass_in<float, 1>;
+  return run(stream, pass, workspace);
+}
+
+}  // namespace jaxops::augment

@@ -1,0 +1,128 @@
+// Which source pixels an output pixel sees along one axis, and with what weights. window.py
+// describes a window's fields, and filters.py is the jnp twin of the weights.
+#pragma once
+
+#include "common/arithmetic.cuh"
+#include "kernels/augment/pass.h"
+
+namespace jaxops::augment {
+
+constexpr int kOutside = -1;
+
+// The place from 0 to `size` - 1 that stands for `at`, or kOutside.
+__device__ inline int fold(int at, int size, Edge edge) {
+  if (0 <= at && at < size) return at;
+  if (edge == Edge::kConstant || size < 1) return kOutside;
+  if (edge == Edge::kNearest) return at < 0 ? 0 : size - 1;
+  const int repeats_edge = edge == Edge::kSymmetric;
+  const unsigned period = max(2 * unsigned(size - 1 + repeats_edge), 1u);
+  const unsigned phase = unsigned(at < 0 ? -at - repeats_edge : at) % period;
+  return phase < size ? phase : period - phase - repeats_edge;
+}
+
+// One axis of a window, with its fields bounded so that no value gives a stray access.
+struct Axis {
+  Axis() = default;
+
+  __device__ Axis(const int32_t* window, int axis, int size) {
+    if (!window) {
+      origin = low = first = begin = 0, step = direction = 1, length = high = resized = end = size;
+      return;
+    }
+    constexpr int kFar = 1 << 25;
+    const auto field = [&](int i, int least, int most) {
+      return clamp(window[2 * i + axis], least, most);
+    };
+    origin = field(0, -kFar, kFar);
+    step = field(1, -1, 1) < 0 ? -1 : 1;
+    length = field(2, 0, kMaxSide);
+    const int source_low = field(3, 0, size), source_high = field(4, 0, size);
+    low = max(step > 0 ? source_low - origin : origin + 1 - source_high, 0);
+    high = min(step > 0 ? source_high - origin : origin + 1 - source_low, length);
+    resized = field(5, 1, min(kFar / 2, kMaxSide * kMaxSide / max(length, 1)));
+    first = field(6, -kFar, kFar);
+    direction = field(7, -1, 1);
+    begin = field(8, 0, resized);
+    end = field(9, 0, resized);
+  }
+
+  // The place in the resized box that an output pixel shows. Either may be kOutside.
+  __device__ int place(int output, Edge edge) const {
+    if (output == kOutside) return kOutside;
+    const int folded = fold(first + direction * output - begin, end - begin, edge);
+    return folded == kOutside ? kOutside : begin + folded;
+  }
+
+  __device__ int source(int in_box) const { return origin + step * in_box; }
+
+  int origin, step, length;
+  int low, high;  // the part of the box that is in the image
+  int resized, first, direction, begin, end;
+};
+
+// The pixels of the box that one place sees. Distances are whole numbers, in units of half a pixel
+// over `resized`, so they are exact however large the box.
+template <class T>
+class Taps {
+ public:
+  __device__ __forceinline__ Taps(const Axis& axis, int place, const Geometry& geometry)
+      : resized_(axis.resized), centre_((2 * unsigned(place) + 1) * axis.length) {
+    first = last = 0;
+    if (place == kOutside) return;
+    if (axis.length == resized_) {  // A filter's rounding would give the neighbours some weight.
+      first = place, last = place + 1;
+    } else if (geometry.filter == Filter::kNearest) {
+      first = centre_ / (2 * resized_), last = first + 1;
+    } else {
+      const unsigned unit = 2 * (geometry.antialias ? max(axis.length, resized_) : resized_);
+      const unsigned reach = geometry.filter == Filter::kCubic ? 2 * unit : unit;
+      per_unit_ = T{1} / unit;
+      if (centre_ >= reach + resized_) first = (centre_ - reach + resized_) / (2 * resized_);
+      last = min(int((centre_ + reach + resized_ - 1) / (2 * resized_)), axis.length);
+    }
+    if (geometry.filter != Filter::kNearest) {
+      T total = 0;
+#pragma unroll 1
+      for (int tap = first; tap < last; ++tap) total += raw_weight(tap, axis, geometry);
+      per_total_ = 1 / total;
+    }
+    first = max(first, axis.low);
+    last = min(last, axis.high);
+  }
+
+  __device__ bool any() const { return first < last; }
+
+  __device__ __forceinline__ T weight(int tap, const Axis& axis, const Geometry& geometry) const {
+    return raw_weight(tap, axis, geometry) * per_total_;
+  }
+
+  int first, last;  // of those in the image; `last` is one past them
+
+ private:
+  static __device__ T cubic(T x, T a) {
+    if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+    return x < 2 ? a * (x - 1) * (x - 2) * (x - 2) : 0;
+  }
+
+  __device__ T distance(int tap) const {
+    return fabs(T(int(unsigned(2 * tap + 1) * resized_ - centre_))) * per_unit_;
+  }
+
+  __device__ __forceinline__ T raw_weight(int tap, const Axis& axis,
+                                          const Geometry& geometry) const {
+    if (geometry.filter == Filter::kLinear) return 1 - distance(tap);
+    if (geometry.antialias) return cubic(distance(tap), -0.5);
+    // This one alone repeats the box's edge, where the others weigh what is left up.
+    const int from = tap == 0 ? -2 : tap, to = tap == axis.length - 1 ? tap + 2 : tap;
+    T sum = 0;
+#pragma unroll 1
+    for (int repeat = from; repeat <= to; ++repeat) sum += cubic(distance(repeat), -0.75);
+    return sum;
+  }
+
+  int resized_;
+  unsigned centre_;
+  T per_unit_ = 0, per_total_ = 0;
+};
+
+}  // namespace jaxops::augment
