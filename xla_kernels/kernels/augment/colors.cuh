@@ -7,11 +7,12 @@
 namespace jaxops::augment {
 
 // It lives in shared memory, one for each warp.
-template <class T, int kChannels>
+template <class T, int kChannels, Input kInput>
 struct Colors {
   // For a whole warp. `means` is null until they are known.
   __device__ void prepare(const Pass& pass, int64_t image, int64_t channel, const T* means) {
     int count = 0;
+    bool all_finite = true;
     if (lane() == 0) before_mean = -1;
     __syncwarp();
 #pragma unroll 1
@@ -26,21 +27,32 @@ struct Colors {
       if (runs) steps[turn] = step;
       if (color::needs_mean(step.kind)) before_mean = turn;
       count += __popc(running);
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) all_finite &= isfinite(step.a[c] + step.b[c]);
     }
-    if (lane() == 0) all = count;
+    all_finite = __all_sync(kWholeWarp, all_finite);
+    if (lane() == 0) all = count, is_finite = all_finite;
     __syncwarp();
   }
 
   __device__ __forceinline__ void run(int first, int last, Pixels<T, kChannels>& pixels) const {
 #pragma unroll 1
     for (int turn = first; turn < last; ++turn) {
-      color::apply<color::AnyFormat<T>>(color::ReadyStep<T>(steps[turn]), pixels);
+      const color::ReadyStep<T> step = steps[turn];
+      if constexpr (kInput != Input::kAny) {
+        if (is_finite && step.clip) {
+          color::apply<color::ByteFormat>(step, pixels);
+          continue;
+        }
+      }
+      color::apply<color::AnyFormat<T>>(step, pixels);
     }
   }
 
   color::ReadyStep<T> steps[2 * color::kMaxSteps];
   // Numbers of steps. The first is -1 if none needs the mean.
   int before_mean, before_blur, all;
+  bool is_finite;  // With no NaN to keep, a step can clip as bytes do, at no cost.
 };
 
 }  // namespace jaxops::augment

@@ -78,17 +78,29 @@ __device__ int blur_runs(const Blur& blur, int64_t image) {
       Gaussian<T>(blur, image).reach(max(blur.vertical_radius, blur.horizontal_radius)));
 }
 
+template <class T, int kChannels>
+__device__ __forceinline__ void add_rows(const Pixels<T, kChannels>& pixels, int rows,
+                                         T (&sum)[kChannels]) {
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      if (i < rows) sum[c] += pixels[i][c];
+    }
+  }
+}
+
 enum class Phase { kSum, kWrite };
 
 // `sums` are the partial sums to write, or the means to read.
-template <Phase kPhase, class T, int kChannels>
-__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, MINB)
+template <Phase kPhase, class T, int kChannels, Input kInput>
+__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, kInput == Input::kInterleavedBytes ? MINB : 5)
     sharp_kernel(const __grid_constant__ Pass pass, const __grid_constant__ Pieces pieces,
                  T* sums) {
   __shared__ struct {
     Patch<T, kChannels> patch;
-    Colors<T, kChannels> colors;
-    Source source;
+    Colors<T, kChannels, kInput> colors;
+    Source<T> source;
   } of_warps[kWarpsPerBlock];
   auto& [patch, colors, source] = of_warps[warp_in_block()];
   const int64_t index = warp_in_grid();
@@ -99,26 +111,22 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, MINB)
   colors.prepare(pass, piece.image, piece.channel, means);
   const int steps = kPhase == Phase::kSum ? colors.before_mean : colors.all;
 
+  const int column = piece.left + lane();
   T sum[kChannels] = {};
   if (steps >= 0) {
     source.prepare(pass, piece.image, piece.channel);
-    const int column = piece.left + lane();
-    const Resampler<T, kChannels> resampler(pass, source, min(column, pass.out.width - 1));
+    Resampler<T, kChannels, kInput> resampler(pass, source, min(column, pass.out.width - 1));
+    const auto row_at = [&](int done) { return min(piece.top + done, piece.bottom - 1); };
 #pragma unroll 1
     for (int top = piece.top; top < piece.bottom; top += kPatchRows) {
       Pixels<T, kChannels> pixels;
-      resampler.read(min(top + lane() % kPatchRows, piece.bottom - 1), pixels, patch);
+      resampler.read(top - piece.top, row_at, pixels, patch);
       colors.run(0, steps, pixels);
       if constexpr (kPhase == Phase::kWrite) {
         patch.put_column(pixels, patch.interleaves(pass.out));
         patch.flush(pass.out, piece.out_start, top, piece.left);
       } else {
-#pragma unroll
-        for (int i = 0; i < kRun; ++i) {
-          if (top + i >= piece.bottom || column >= pass.out.width) break;
-#pragma unroll
-          for (int c = 0; c < kChannels; ++c) sum[c] += pixels[i][c];
-        }
+        add_rows(pixels, piece.bottom - top, sum);
       }
     }
   }
@@ -126,7 +134,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, MINB)
     const int64_t per_plane = pieces.bands.value() * pieces.strips.value();
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
-      const T total = warp_sum(sum[c]);
+      const T total = warp_sum(column < pass.out.width ? sum[c] : 0);
       if (lane() == 0) sums[(piece.index_of_mean(pass) + c) * per_plane + piece.in_plane] = total;
     }
   }
@@ -142,23 +150,23 @@ __device__ __forceinline__ void load_run(const T* aligned, T (&values)[kRun]) {
 // A block walks down a strip, with a warp for each patch across it and one more for the margins.
 // The last few rows of patches stay in a ring. A lane blurs its own column of them downwards, and
 // the result takes the oldest row's place, where it is blurred across.
-template <class T, int kChannels>
+template <class T, int kChannels, Input kInput>
 __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     blur_kernel(const __grid_constant__ Pass pass, const __grid_constant__ Pieces pieces,
                 const T* means) {
   using Patch = Patch<T, kChannels>;
-  __shared__ Colors<T, kChannels> colors;
-  __shared__ Source source;
+  __shared__ Colors<T, kChannels, kInput> colors;
+  __shared__ Source<T> sources[kMostBlurWarps];
   __shared__ __align__(16) T weights[2][2 * kMaxRadius + kRun];  // down, and across
   const Piece<kChannels> piece(pass, pieces, blockIdx.x);
   const int runs = blur_runs<T>(pass.blur, piece.image), margin = margin_of(runs);
   if (runs == 0) return;
   const int warp = warp_in_block(), warps = blockDim.x / kWarpSize;
+  sources[warp].prepare(pass, piece.image, piece.channel);
   if (warp == 0) {
     colors.prepare(pass, piece.image, piece.channel,
                    means ? means + piece.index_of_mean(pass) : nullptr);
   } else if (warp == 1) {
-    source.prepare(pass, piece.image, piece.channel);
     for (int axis = 0; axis < 2; ++axis) {
       const int radius = axis ? pass.blur.horizontal_radius : pass.blur.vertical_radius;
       const T weight = Gaussian<T>(pass.blur, piece.image).weight(lane(), min(radius, margin));
@@ -177,16 +185,19 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
   const bool writes = warp < warps - 1 && left < pass.out.width;
   // Columns that no result needs repeat the last one that does, which costs no more loads.
   const int last_column = min(piece.left + pieces.strip_width, pass.out.width) - 1 + margin;
-  const Resampler<T, kChannels> resampler(
-      pass, source, fold(min(left - margin + lane(), last_column), pass.out.width, pass.blur.edge));
+  Resampler<T, kChannels, kInput> resampler(
+      pass, sources[warp], fold(min(left - margin + lane(), last_column), pass.out.width, pass.blur.edge));
+
+  const auto row_at = [&](int done) {
+    return fold(piece.top - margin + done, pass.out.height, pass.blur.edge);
+  };
 
   int slot = 0;
 #pragma unroll 1
-  for (int top = piece.top - runs * kPatchRows; top < piece.bottom; top += kPatchRows) {
+  for (int top = piece.top - 2 * margin; top < piece.bottom; top += kPatchRows) {
     Pixels<T, kChannels> pixels;
     Patch& newest = ring[slot * warps + warp];
-    const int row = top + margin + lane() % kPatchRows;
-    resampler.read(fold(row, pass.out.height, pass.blur.edge), pixels, newest);
+    resampler.read(top - piece.top + 2 * margin, row_at, pixels, newest);
     colors.run(0, colors.before_blur, pixels);
     newest.put_column(pixels, false);
     slot = next(slot);
@@ -228,16 +239,16 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
   }
 }
 
-template <class T, int kChannels>
+template <class T, int kChannels, Input kInput>
 cudaError_t launch_blur(cudaStream_t stream, const Pass& pass, const T* means) {
-  constexpr int kStaticBytes = 2048;
+  constexpr int kStaticBytes = 2048 + kMostBlurWarps * sizeof(Source<T>);
   int device, most_bytes;
   JAXOPS_RETURN_IF_FAILED(cudaGetDevice(&device));
   JAXOPS_RETURN_IF_FAILED(
       cudaDeviceGetAttribute(&most_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
   most_bytes = std::min(most_bytes, 112 * 1024) - kStaticBytes;  // Hopper then holds two blocks.
   JAXOPS_RETURN_IF_FAILED(cudaFuncSetAttribute(
-      blur_kernel<T, kChannels>, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes));
+      blur_kernel<T, kChannels, kInput>, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes));
 
   const int runs = runs_for(std::max(pass.blur.vertical_radius, pass.blur.horizontal_radius));
   const int bytes_per_warp = (runs + 1) * sizeof(Patch<T, kChannels>);
@@ -245,12 +256,12 @@ cudaError_t launch_blur(cudaStream_t stream, const Pass& pass, const T* means) {
   // Each band reads its margins again, so they are only as short as filling the GPU takes.
   const Pieces pieces(pass, kChannels, most_warps - 1, 64, BLURPIECES);
   const int warps = pieces.strip_width / kPatchColumns + 1;
-  return launch(blur_kernel<T, kChannels>,
+  return launch(blur_kernel<T, kChannels, kInput>,
                 {pieces.count, warps * kWarpSize, warps * bytes_per_warp}, stream, pass, pieces,
                 means);
 }
 
-template <class T, int kChannels>
+template <class T, int kChannels, Input kInput = Input::kAny>
 cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray workspace) {
   const Pieces pieces(pass, kChannels, 1, BAND, 8192);
   const Grid grid = {ceil_div(pieces.count, kWarpsPerBlock), kWarpsPerBlock * kWarpSize};
@@ -261,13 +272,13 @@ cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray works
     if (workspace.size < count * (1 + per_plane)) return cudaErrorInvalidValue;
     means = static_cast<T*>(workspace.data);
     JAXOPS_RETURN_IF_FAILED(
-        launch(sharp_kernel<Phase::kSum, T, kChannels>, grid, stream, pass, pieces, means + count));
+        launch(sharp_kernel<Phase::kSum, T, kChannels, kInput>, grid, stream, pass, pieces, means + count));
     const T per_pixel = 1.0 / pass.out.height / pass.out.width;
     JAXOPS_RETURN_IF_FAILED(sum_rows(stream, means + count, count, per_plane, per_pixel, means));
   }
   if (pass.blur.sigma.data)
-    JAXOPS_RETURN_IF_FAILED((launch_blur<T, kChannels>(stream, pass, means)));
-  return launch(sharp_kernel<Phase::kWrite, T, kChannels>, grid, stream, pass, pieces, means);
+    JAXOPS_RETURN_IF_FAILED((launch_blur<T, kChannels, kInput>(stream, pass, means)));
+  return launch(sharp_kernel<Phase::kWrite, T, kChannels, kInput>, grid, stream, pass, pieces, means);
 }
 
 }  // namespace
@@ -275,10 +286,12 @@ cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray works
 cudaError_t run_pass(cudaStream_t stream, const Pass& pass, DeviceArray workspace) {
   if (pass.images == 0 || pass.out.image_stride == 0) return cudaSuccess;
   const bool wide = pass.in.dtype == DType::kFloat64 || pass.out.dtype == DType::kFloat64;
-  const auto run = wide                 ? run_pass_in<double, 1>
-                   : pass.channels == 3 ? run_pass_in<float, 3>
-                                        : run_pass_in<float, 1>;
-  return run(stream, pass, workspace);
+  if (wide) return run_pass_in<double, 1>(stream, pass, workspace);
+  if (pass.channels != 3) return run_pass_in<float, 1>(stream, pass, workspace);
+  if (pass.in.dtype != DType::kUint8) return run_pass_in<float, 3>(stream, pass, workspace);
+  return pass.in.column_stride == 1
+             ? run_pass_in<float, 3, Input::kPlanarBytes>(stream, pass, workspace)
+             : run_pass_in<float, 3, Input::kInterleavedBytes>(stream, pass, workspace);
 }
 
 }  // namespace jaxops::augment

@@ -14,6 +14,9 @@ static_assert(kPatchColumns == kWarpSize);
 template <class T, int kChannels>
 using Pixels = T[kRun][kChannels];
 
+// What a kernel knows of its source. Knowing that it is RGB bytes saves registers and branches.
+enum class Input { kAny, kInterleavedBytes, kPlanarBytes };
+
 template <class T>
 using StoredTypes = typename color::AnyFormat<T>::Stored;
 

@@ -6,65 +6,94 @@
 #include "kernels/augment/patch.cuh"
 #include "kernels/augment/window.cuh"
 
+#ifndef PREFETCH
+#define PREFETCH 1
+#endif
 namespace jaxops::augment {
 
 // Where a warp reads. It lives in shared memory, to spare registers.
+template <class T>
 struct Source {
-  Axis rows, columns;
-  int64_t start;  // of the image's first channel at hand
-  int64_t image, channel;
-
   // For a whole warp.
   __device__ void prepare(const Pass& pass, int64_t its_image, int64_t first_channel) {
     const auto& [data, stride, per_channel] = pass.geometry.window;
     const int32_t* window = data ? static_cast<const int32_t*>(data) + its_image * stride : nullptr;
     if (lane() < 2) {
-      (lane() ? columns : rows) = Axis(window, lane(), lane() ? pass.in.width : pass.in.height);
+      const Axis axis(window, lane(), lane() ? pass.in.width : pass.in.height);
+      (lane() ? columns : rows) = FilteredAxis<T>(axis, pass.geometry);
     }
-    if (lane() == 0) {
-      image = its_image, channel = first_channel;
-      start = image * pass.in.image_stride + channel * pass.in.channel_stride;
-    }
+    if (lane() == 0) image = its_image, channel = first_channel;
     __syncwarp();
   }
+
+  FilteredAxis<T> rows, columns;
+  int64_t image, channel;
+  Taps<T> of_columns[kWarpSize];
+  Taps<T> of_rows[kWarpSize];  // found together, for the next few patches
 };
 
-template <class T, int kChannels>
+__device__ inline const char* advance(const char* start, int steps, int64_t stride) {
+  return start + steps * stride;
+}
+
+// In a loop, the compiler would widen the stride first, and then take five instructions.
+__device__ inline const char* advance(const char* start, int steps, int stride) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(steps), "r"(stride));
+  return start;
+}
+
+template <class T, int kChannels, Input kInput>
 class Resampler {
+  static constexpr bool kBytes = kInput != Input::kAny;
+  using Stored = std::conditional_t<kBytes, TypeList<uint8_t>, StoredTypes<T>>;
+  using RowStride = std::conditional_t<kBytes, int, int64_t>;
   static constexpr int kRowsAtOnce = kWarpSize / kPatchRows;  // a lane for each weight
+  static constexpr int kTapsAtOnce = 4;  // If that is all of a column's, their weights are kept.
   // A byte's bits are a subnormal float, which multiplies at full speed and needs no conversion.
   // Two factors then bring it to 0..1, since their product would overflow.
-  static constexpr bool kTakesBytesAsTheyAre = std::is_same_v<T, float>;
-  static constexpr T kByteFactorAcross = 0x1p120f, kByteFactorDown = 0x1p29f * (1.f / 255);
+  static constexpr T kFactorAcross = kBytes ? 0x1p120f : 1;
+  static constexpr T kFactorDown = kBytes ? 0x1p29f * (1.f / 255) : 1;
 
  public:
   // `column` is this lane's in the result, or kOutside.
-  __device__ __forceinline__ Resampler(const Pass& pass, const Source& source, int column)
-      : in_(pass.in),
-        geometry_(pass.geometry),
-        source_(source),
-        place_(source.columns.place(column, geometry_.edge)),
-        across_(source.columns, place_, geometry_) {}
+  __device__ __forceinline__ Resampler(const Pass& pass, Source<T>& source, int column)
+      : in_(pass.in), geometry_(pass.geometry), source_(source) {
+    const Taps<T> across(source.columns, source.columns.place(column, geometry_.edge), geometry_);
+    source.of_columns[lane()] = across;
+    taps_across_ = across.last - across.first;
+    const int leftmost = across.any() ? source.columns.source(tap_from_left(across, 0)) : 0;
+    column_ = static_cast<const char*>(in_.data) +
+              value_bytes() * (source.image * in_.image_stride + source.channel * in_.channel_stride +
+                               source.rows.origin * in_.row_stride + leftmost * in_.column_stride);
+    weigh_across(0);
+  }
 
-  // `row` is the patch's row `lane() % kPatchRows` in the result, or kOutside.
-  __device__ __forceinline__ void read(int row, Pixels<T, kChannels>& pixels,
-                                       Patch<T, kChannels>& scratch) const {
-    const int place = source_.rows.place(row, geometry_.edge);
-    const Taps<T> down(source_.rows, place, geometry_);
-    each_value(pixels, [](T& value, int, int) { value = 0; });
+  // Reads the patch that follows `done` rows. `row_at` gives, for such a number, the row in the
+  // result, or kOutside.
+  template <class RowAt>
+  __device__ __forceinline__ void read(int done, RowAt row_at, Pixels<T, kChannels>& pixels,
+                                       Patch<T, kChannels>& scratch) {
+    if (done % kWarpSize == 0) {
+      __syncwarp();
+      const int place = source_.rows.place(row_at(done + lane()), geometry_.edge);
+      Taps<T> taps(source_.rows, place, geometry_);
+      taps.per_total *= kFactorDown;
+      source_.of_rows[lane()] = taps;
+      __syncwarp();
+    }
+    const Taps<T> down = source_.of_rows[done % kWarpSize + lane() % kPatchRows];
     if (geometry_.filter == Filter::kNearest) {
       copy(down, pixels);
     } else {
       filter(down, pixels, scratch.rows[0]);
     }
-    if (geometry_.clip)
-      each_value(pixels, [](T& value, int, int) { value = clamp<T>(value, 0, 1); });
+    if (geometry_.clip) each_value(pixels, [](T& value, int, int) { value = clamp<T>(value, 0, 1); });
     if (!geometry_.fill.data) return;
-    const unsigned outside = __ballot_sync(kWholeWarp, place == kOutside || place_ == kOutside);
-    const unsigned rows_outside = __ballot_sync(kWholeWarp, place == kOutside);
-    if (outside == 0) return;
+    const unsigned padded_rows = __ballot_sync(kWholeWarp, down.is_padding());
+    const bool is_padded = source_.of_columns[lane()].is_padding();
+    if (padded_rows == 0 && !is_padded) return;
     each_value(pixels, [&](T& value, int i, int c) {
-      if (place_ == kOutside || rows_outside >> i & 1) {
+      if (is_padded || padded_rows >> i & 1) {
         value = color::read_parameter<T>(geometry_.fill, source_.image, source_.channel + c);
       }
     });
@@ -80,52 +109,85 @@ class Resampler {
     }
   }
 
-  // Calls `visit` with this lane's first tap in the image's row 0, and the channels' stride, which
-  // is a constant where that saves instructions.
+  // Calls `visit` with the stored type and the strides of columns and channels, which are constants
+  // where they can be.
   template <class Visit>
-  __device__ __forceinline__ void with_column(Visit visit) const {
-    const int64_t start = source_.start + source_.columns.source(across_.first) * in_.column_stride;
-    dispatch(StoredTypes<T>(), in_.dtype, [&](auto type) {
-      const auto* column = static_cast<const typename decltype(type)::type*>(in_.data) + start;
-      if (kChannels == 1 || in_.channel_stride == 1) {
-        visit(column, 1);
+  __device__ __forceinline__ void with_format(Visit visit) const {
+    dispatch(Stored(), in_.dtype, [&](auto type) {
+      if (kBytes ? kInput == Input::kPlanarBytes : in_.column_stride == 1) {
+        visit(type, 1, in_.channel_stride);
+      } else if constexpr (kChannels > 1) {
+        visit(type, kChannels, 1);
       } else {
-        visit(column, in_.channel_stride);
+        visit(type, in_.column_stride, 1);
       }
     });
   }
 
+  __device__ int value_bytes() const { return kBytes ? 1 : size_of(in_.dtype); }
+
+  __device__ RowStride bytes_to_next_row() const {
+    return source_.rows.step * RowStride(in_.row_stride) * value_bytes();
+  }
+
+  __device__ int tap_from_left(const Taps<T>& across, int i) const {
+    return source_.columns.step > 0 ? across.first + i : across.last - 1 - i;
+  }
+
+  __device__ __forceinline__ void weigh_across(int from) {
+    if (geometry_.filter == Filter::kNearest) return;
+    const Taps<T> across = source_.of_columns[lane()];
+#pragma unroll
+    for (int i = 0; i < kTapsAtOnce; ++i) {
+      if (from + i >= taps_across_) break;
+      const int tap = tap_from_left(across, from + i);
+      weights_across_[i] = across.weight(tap, source_.columns, geometry_) * kFactorAcross;
+    }
+  }
+
   __device__ __forceinline__ void copy(const Taps<T>& down, Pixels<T, kChannels>& pixels) const {
-    const int own_row = down.any() ? source_.rows.source(down.first) : kOutside;
-    with_column([&](const auto* column, auto channel_stride) {
+    const int own_tap = down.any() ? down.first : kOutside;
+    const RowStride to_next_row = bytes_to_next_row();
+    with_format([&](auto type, auto, auto channel_stride) {
+      using Value = typename decltype(type)::type;
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
-        const int row = __shfl_sync(kWholeWarp, own_row, i);
-        const bool exists = row != kOutside && across_.any();
+        const int tap = __shfl_sync(kWholeWarp, own_tap, i);
+        const bool exists = tap != kOutside && taps_across_ > 0;
+        const auto* pixel = reinterpret_cast<const Value*>(advance(column_, tap, to_next_row));
 #pragma unroll
         for (int c = 0; c < kChannels; ++c) {
-          using Stored = std::decay_t<decltype(*column)>;
-          const Stored* at = column + row * in_.row_stride + c * channel_stride;
-          pixels[i][c] = color::to_unit<T>(exists ? __ldg(at) : Stored(0.f));
+          pixels[i][c] = color::to_unit<T>(exists ? __ldg(pixel + c * channel_stride) : Value(0.f));
         }
       }
     });
   }
 
   __device__ __forceinline__ void filter(const Taps<T>& down, Pixels<T, kChannels>& pixels,
-                                         T* weights) const {
+                                         T* weights) {
     const int first = __reduce_min_sync(kWholeWarp, down.any() ? down.first : kMaxSide);
     const int last = __reduce_max_sync(kWholeWarp, down.any() ? down.last : 0);
-    const T factor = kTakesBytesAsTheyAre && in_.dtype == DType::kUint8 ? kByteFactorDown : 1;
+    const RowStride to_next_row = bytes_to_next_row();
+    const auto row = [&](int tap) { return advance(column_, tap, to_next_row); };
+    each_value(pixels, [](T& value, int, int) { value = 0; });
+#if PREFETCH
+    if (const int next = last + lane() % kPatchRows; first < last && next < source_.rows.high) {
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(row(next)));
+    }
+#endif
 #pragma unroll 1
     for (int top = first; top < last; top += kRowsAtOnce) {
       const int tap = top + lane() / kPatchRows;
       const bool is_seen = down.first <= tap && tap < down.last;
       if (!__any_sync(kWholeWarp, is_seen)) continue;
-      weights[lane()] = is_seen ? down.weight(tap, source_.rows, geometry_) * factor : 0;
+      const T weight = down.weight(tap, source_.rows, geometry_);
+      weights[lane()] = is_seen ? weight : 0;
 
+      const char* rows[kRowsAtOnce];
+#pragma unroll
+      for (int r = 0; r < kRowsAtOnce; ++r) rows[r] = row(min(top + r, last - 1));
       T sums[kRowsAtOnce][kChannels] = {};
-      filter_across(top, last, sums);
+      filter_across(rows, sums);
       __syncwarp();
 #pragma unroll
       for (int r = 0; r < kRowsAtOnce; ++r) {
@@ -143,49 +205,45 @@ class Resampler {
     }
   }
 
-  __device__ __forceinline__ void filter_across(int top, int last,
-                                                T (&sums)[kRowsAtOnce][kChannels]) const {
-    const int64_t step = source_.columns.step * in_.column_stride;
-    with_column([&](const auto* column, auto channel_stride) {
-      using Stored = std::decay_t<decltype(*column)>;
-      constexpr bool kAsItIs = kTakesBytesAsTheyAre && std::is_same_v<Stored, uint8_t>;
-      const Stored* rows[kRowsAtOnce];
-#pragma unroll
-      for (int r = 0; r < kRowsAtOnce; ++r) {
-        rows[r] = column + source_.rows.source(min(top + r, last - 1)) * in_.row_stride;
-      }
+  __device__ __forceinline__ void filter_across(const char* (&rows)[kRowsAtOnce],
+                                                T (&sums)[kRowsAtOnce][kChannels]) {
 #pragma unroll 1
-      for (int tap = across_.first; tap < across_.last; ++tap) {
-        T values[kRowsAtOnce][kChannels];
+    for (int from = 0;;) {
+      with_format([&](auto type, auto column_stride, auto channel_stride) {
+        using Value = typename decltype(type)::type;
 #pragma unroll
-        for (int r = 0; r < kRowsAtOnce; ++r) {
+        for (int i = 0; i < kTapsAtOnce; ++i) {
+          if (from + i >= taps_across_) break;
 #pragma unroll
-          for (int c = 0; c < kChannels; ++c) {
-            const Stored value = __ldg(rows[r] + c * channel_stride);
-            if constexpr (kAsItIs) {
-              values[r][c] = __uint_as_float(value);
-            } else {
-              values[r][c] = color::to_unit<T>(value);
+          for (int r = 0; r < kRowsAtOnce; ++r) {
+            const auto* pixel = reinterpret_cast<const Value*>(rows[r]) + i * column_stride;
+#pragma unroll
+            for (int c = 0; c < kChannels; ++c) {
+              const Value value = __ldg(pixel + c * channel_stride);
+              if constexpr (kBytes) {
+                sums[r][c] += weights_across_[i] * __uint_as_float(value);
+              } else {
+                sums[r][c] += weights_across_[i] * color::to_unit<T>(value);
+              }
             }
           }
-          rows[r] += step;
         }
-        const T weight =
-            across_.weight(tap, source_.columns, geometry_) * (kAsItIs ? kByteFactorAcross : 1);
+      });
+      if (taps_across_ <= kTapsAtOnce) return;
+      from = from + kTapsAtOnce < taps_across_ ? from + kTapsAtOnce : 0;
+      weigh_across(from);
+      if (from == 0) return;
 #pragma unroll
-        for (int r = 0; r < kRowsAtOnce; ++r) {
-#pragma unroll
-          for (int c = 0; c < kChannels; ++c) sums[r][c] += weight * values[r][c];
-        }
-      }
-    });
+      for (auto& row : rows) row += kTapsAtOnce * in_.column_stride * value_bytes();
+    }
   }
 
   const Images& in_;
   const Geometry& geometry_;
-  const Source& source_;
-  int place_;
-  Taps<T> across_;
+  Source<T>& source_;
+  int taps_across_;
+  const char* column_;  // this lane's leftmost tap, in the box's first row
+  T weights_across_[kTapsAtOnce];
 };
 
 }  // namespace jaxops::augment

@@ -1,5 +1,6 @@
 // A blur of any radius, in two launches: down into the workspace, and across into the result.
 #include "common/divisor.cuh"
+#include "common/sum.cuh"
 #include "kernels/augment/gaussian.cuh"
 #include "kernels/augment/window.cuh"
 
@@ -8,58 +9,75 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// Memory as [images, outer, size, inner], to be blurred along `size`. A thread makes one run.
+// Memory as [images, outer, size, inner], to be blurred along `size`. A thread makes one run,
+// and a block stays within one image.
 struct Lines {
   Lines(const Pass& pass, int size, int64_t stride, int radius)
       : size(size),
         radius(radius),
         inner(stride),
         runs(ceil_div(size, kRun)),
-        outer(pass.in.image_stride / size / stride),
-        threads(pass.images * outer.value() * runs.value() * stride) {}
+        image_stride(pass.in.image_stride),
+        threads_per_image(image_stride / size * runs.value()),
+        blocks_per_image(ceil_div(threads_per_image, kThreads)),
+        blocks(pass.images * blocks_per_image.value()) {}
 
   int size, radius;
-  Divisor<int64_t> inner, runs, outer;
-  int64_t threads;
+  Divisor<int64_t> inner, runs;
+  int64_t image_stride, threads_per_image;
+  Divisor<int64_t> blocks_per_image;
+  int64_t blocks;
 };
 
 template <class T, class From, class To>
 __global__ void __launch_bounds__(kThreads)
     blur_lines_kernel(const __grid_constant__ Lines lines, const __grid_constant__ Blur blur,
                       const From* __restrict__ source, To* __restrict__ target) {
-  if (thread_in_grid() >= lines.threads) return;
-  const auto [rest, inner] = lines.inner.divide(thread_in_grid());
+  const auto [image, block] = lines.blocks_per_image.divide(blockIdx.x);
+  const int64_t thread = block * kThreads + threadIdx.x;
+  const auto [rest, inner] = lines.inner.divide(min(thread, lines.threads_per_image - 1));
   const auto [outer, run_in_line] = lines.runs.divide(rest);
-  const int64_t stride = lines.inner.value(), start = outer * lines.size * stride + inner;
+  const int64_t stride = lines.inner.value();
+  const int64_t start = image * lines.image_stride + outer * lines.size * stride + inner;
   const int first = run_in_line * kRun;
-  const Gaussian<T> gaussian(blur, lines.outer.quotient(outer));
+  const Gaussian<T> gaussian(blur, image);
   const int reach = gaussian.reach(lines.radius), runs = runs_for(reach), margin = margin_of(runs);
 
-  T results[kRun], total = 0;
+  T results[kRun], total = 0, own_weight;
   const auto load_values = [&](int run, T(&values)[kRun]) {
+    const int from = first - margin + run * kRun;
+    if (0 <= from && from + kRun <= lines.size) {
+      const From* value = source + start + from * stride;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i, value += stride) values[i] = color::to_unit<T>(*value);
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
-      const int at = fold(first - margin + run * kRun + i, lines.size, blur.edge);
+      const int at = fold(from + i, lines.size, blur.edge);
       values[i] = at == kOutside ? 0 : color::to_unit<T>(source[start + at * stride]);
     }
   };
   const auto load_weights = [&](int run, T(&weights)[kRun]) {
+    const int tap = run * kRun;
+    if (tap % kWarpSize == 0) total += own_weight = gaussian.weight(tap + lane() - margin, reach);
 #pragma unroll
-    for (int i = 0; i < kRun; ++i)
-      total += weights[i] = gaussian.weight(run * kRun + i - margin, reach);
+    for (int i = 0; i < kRun; ++i) weights[i] = __shfl_sync(kWholeWarp, own_weight, tap + i);
   };
   convolve(runs, load_values, load_weights, results);
+  const T per_total = 1 / warp_sum(total);
+  if (thread >= lines.threads_per_image) return;
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
     if (first + i >= lines.size) break;
-    color::from_unit<color::AnyFormat<T>>(results[i] / total, target[start + (first + i) * stride]);
+    color::from_unit<color::AnyFormat<T>>(results[i] * per_total, target[start + (first + i) * stride]);
   }
 }
 
 template <class T, class From, class To>
 cudaError_t blur_lines(cudaStream_t stream, const Lines& lines, const Blur& blur,
                        const void* source, void* target) {
-  return launch(blur_lines_kernel<T, From, To>, {ceil_div(lines.threads, kThreads), kThreads},
+  return launch(blur_lines_kernel<T, From, To>, {lines.blocks, kThreads},
                 stream, lines, blur, static_cast<const From*>(source), static_cast<To*>(target));
 }
 

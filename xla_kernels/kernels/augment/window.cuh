@@ -60,69 +60,82 @@ struct Axis {
   int resized, first, direction, begin, end;
 };
 
-// The pixels of the box that one place sees. Distances are whole numbers, in units of half a pixel
-// over `resized`, so they are exact however large the box.
+// Distances are whole numbers, in units of half a pixel over `resized`, so they are exact however
+// large the box.
 template <class T>
-class Taps {
- public:
-  __device__ __forceinline__ Taps(const Axis& axis, int place, const Geometry& geometry)
-      : resized_(axis.resized), centre_((2 * unsigned(place) + 1) * axis.length) {
-    first = last = 0;
-    if (place == kOutside) return;
-    if (axis.length == resized_) {  // A filter's rounding would give the neighbours some weight.
-      first = place, last = place + 1;
-    } else if (geometry.filter == Filter::kNearest) {
-      first = centre_ / (2 * resized_), last = first + 1;
-    } else {
-      const unsigned unit = 2 * (geometry.antialias ? max(axis.length, resized_) : resized_);
-      const unsigned reach = geometry.filter == Filter::kCubic ? 2 * unit : unit;
-      per_unit_ = T{1} / unit;
-      if (centre_ >= reach + resized_) first = (centre_ - reach + resized_) / (2 * resized_);
-      last = min(int((centre_ + reach + resized_ - 1) / (2 * resized_)), axis.length);
-    }
-    if (geometry.filter != Filter::kNearest) {
-      T total = 0;
-#pragma unroll 1
-      for (int tap = first; tap < last; ++tap) total += raw_weight(tap, axis, geometry);
-      per_total_ = 1 / total;
-    }
-    first = max(first, axis.low);
-    last = min(last, axis.high);
+struct FilteredAxis : Axis {
+  FilteredAxis() = default;
+
+  __device__ FilteredAxis(const Axis& axis, const Geometry& geometry) : Axis(axis) {
+    const unsigned unit = 2 * (geometry.antialias ? max(length, resized) : resized);
+    // Where nothing is resized, a filter's rounding would give the neighbours some weight.
+    const bool copies = geometry.filter == Filter::kNearest || length == resized;
+    reach = copies ? 0 : geometry.filter == Filter::kCubic ? 2 * unit : unit;
+    per_unit = copies ? 0 : T{1} / unit;
   }
 
-  __device__ bool any() const { return first < last; }
-
-  __device__ __forceinline__ T weight(int tap, const Axis& axis, const Geometry& geometry) const {
-    return raw_weight(tap, axis, geometry) * per_total_;
-  }
-
-  int first, last;  // of those in the image; `last` is one past them
-
- private:
-  static __device__ T cubic(T x, T a) {
-    if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
-    return x < 2 ? a * (x - 1) * (x - 2) * (x - 2) : 0;
-  }
-
-  __device__ T distance(int tap) const {
-    return fabs(T(int(unsigned(2 * tap + 1) * resized_ - centre_))) * per_unit_;
-  }
-
-  __device__ __forceinline__ T raw_weight(int tap, const Axis& axis,
-                                          const Geometry& geometry) const {
-    if (geometry.filter == Filter::kLinear) return 1 - distance(tap);
+  // Before it is divided by the sum of them all.
+  __device__ __forceinline__ T weight(int tap, unsigned centre, const Geometry& geometry) const {
+    const auto distance = [&](int at) {
+      return fabs(T(int(unsigned(2 * at + 1) * resized - centre))) * per_unit;
+    };
+    if (geometry.filter != Filter::kCubic) return 1 - distance(tap);
     if (geometry.antialias) return cubic(distance(tap), -0.5);
     // This one alone repeats the box's edge, where the others weigh what is left up.
-    const int from = tap == 0 ? -2 : tap, to = tap == axis.length - 1 ? tap + 2 : tap;
+    const int from = tap == 0 ? -2 : tap, to = tap == length - 1 ? tap + 2 : tap;
     T sum = 0;
 #pragma unroll 1
     for (int repeat = from; repeat <= to; ++repeat) sum += cubic(distance(repeat), -0.75);
     return sum;
   }
 
-  int resized_;
-  unsigned centre_;
-  T per_unit_ = 0, per_total_ = 0;
+  unsigned reach;  // 0 for the nearest pixel alone
+  T per_unit;
+
+ private:
+  static __device__ T cubic(T x, T a) {
+    const T near = ((a + 2) * x - (a + 3)) * x * x + 1, far = a * (x - 1) * (x - 2) * (x - 2);
+    return x < 1 ? near : x < 2 ? far : 0;
+  }
+};
+
+// The pixels of the box that one place sees.
+template <class T>
+struct alignas(16) Taps {
+  Taps() = default;
+
+  __device__ __forceinline__ Taps(const FilteredAxis<T>& axis, int place, const Geometry& geometry)
+      : first(kOutside), last(kOutside), centre((2 * unsigned(place) + 1) * axis.length), per_total(0) {
+    if (place == kOutside) return;
+    const unsigned reach = axis.reach, half = axis.resized;
+    if (reach == 0) {
+      first = axis.length == half ? place : centre / (2 * half);
+      last = first + 1;
+    } else {
+      first = centre >= reach + half ? (centre - reach + half) / (2 * half) : 0;
+      last = min(int((centre + reach + half - 1) / (2 * half)), axis.length);
+    }
+    if (geometry.filter != Filter::kNearest) {
+      T total = 0;
+#pragma unroll 1
+      for (int tap = first; tap < last; ++tap) total += axis.weight(tap, centre, geometry);
+      per_total = 1 / total;
+    }
+    first = max(first, axis.low);
+    last = min(last, axis.high);
+  }
+
+  __device__ bool is_padding() const { return first == kOutside; }
+  __device__ bool any() const { return first < last; }
+
+  __device__ __forceinline__ T weight(int tap, const FilteredAxis<T>& axis,
+                                      const Geometry& geometry) const {
+    return axis.weight(tap, centre, geometry) * per_total;
+  }
+
+  int first, last;  // of those in the image; `last` is one past them
+  unsigned centre;
+  T per_total;
 };
 
 }  // namespace jaxops::augment
