@@ -6,6 +6,7 @@ import importlib.util
 import json
 import platform
 import re
+import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -36,8 +37,18 @@ def _time_peer(module_name: str, row: Row, args: Sequence[jax.Array]) -> float |
     return seconds_per_call(partial(function, *tensors), lambda _: finish())
 
 
+def _first_call(row: Row, args: Sequence[jax.Array]) -> dict[str, Any]:
+    start = time.perf_counter()
+    compiled = jax.jit(row.function).lower(*args).compile()
+    jax.block_until_ready(compiled(*args))
+    seconds = time.perf_counter() - start
+    memory: Any = compiled.memory_analysis()
+    return {"first_call_seconds": seconds, "temporary_bytes": memory.temp_size_in_bytes}
+
+
 def measure(row: Row, rate: float, backends: Sequence[Any], with_peers: bool) -> dict[str, Any]:
-    args = row.arguments()
+    args = jax.block_until_ready(row.arguments())
+    first_call = _first_call(row, args)
     arrays = jax.tree.leaves([args, jax.eval_shape(row.function, *args)])
     seconds: dict[str, float | None] = {}
     for backend in backends:
@@ -46,30 +57,38 @@ def measure(row: Row, rate: float, backends: Sequence[Any], with_peers: bool) ->
     for module in row.peers if with_peers else ():
         seconds[module.partition(".")[0]] = _time_peer(module, row, args)
     floor = sum(x.size * x.dtype.itemsize for x in arrays) / rate
-    return {"name": row.name, "floor": floor, "target": row.target, "seconds": seconds}
+    return {
+        "name": row.name,
+        "floor": floor,
+        "target": row.target,
+        "seconds": seconds,
+        **first_call,
+    }
 
 
 def table_line(result: dict[str, Any]) -> str:
     floor, target, seconds = result["floor"], result["target"], dict(result["seconds"])
 
-    def figure(time: float | None) -> str:
-        if time is None:
+    def figure(taken: float | None) -> str:
+        if taken is None:
             return "absent"
         # A tiny job's time is that of the call, which has nothing to do with its floor.
-        return f"{time * 1e6:,.0f}" + f" ({time / floor:.2f})" * (floor > 1e-6)
+        return f"{taken * 1e6:,.0f}" + f" ({taken / floor:.2f})" * (floor > 1e-6)
 
     verdict = ""
     if target and "cuda" in seconds:
         verdict = f"{target}" + " missed" * (seconds["cuda"] / floor > target)
     ours = [figure(seconds.pop(name)) if name in seconds else "" for name in ("cuda", "jnp")]
-    peers = "; ".join(f"{name} {figure(time)}" for name, time in seconds.items())
+    peers = "; ".join(f"{name} {figure(taken)}" for name, taken in seconds.items())
     return "| " + " | ".join([result["name"], f"{floor * 1e6:,.0f}", verdict, *ours, peers]) + " |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run the rows that match this regex")
-    parser.add_argument("--json", type=Path, help="also write the results to this file")
+    parser.add_argument(
+        "--json", type=Path, help="also write the results, first calls and temporaries here"
+    )
     parser.add_argument("--alone", action="store_true", help="time only the backend in use")
     options = parser.parse_args()
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxops._src.color.color_steps import Step, run_in_order
+from jaxops._src.color.pixel import join
 from jaxops._src.color.steps import KINDS, clip_to_unit
 from jaxops._src.geometry.blur import Blur, blur
 from jaxops._src.geometry.resample import Resampling, resample
@@ -50,7 +51,7 @@ def _parameter_count(steps: Sequence[Step]) -> int:
 
 
 def _recolor(
-    values: Array, groups: Groups, operands: Iterator[Array], axis: int, for_derivatives: bool
+    values: Array, groups: Groups, operands: Iterator[Array], for_derivatives: bool
 ) -> Array:
     if not groups:
         return values
@@ -64,27 +65,28 @@ def _recolor(
             return run_in_order(channels, steps, arguments, for_derivatives)
 
         if any(KINDS[step.kind].mixes_channels for step in group):
-            values = jnp.stack(run(list(jnp.unstack(values, axis=axis)), *arguments), axis)
+            channels = run(list(jnp.unstack(values, axis=1)), *arguments)
+            values = jnp.moveaxis(join(channels, 1, values.dtype), -1, 1)
         else:
-            mapped = (axis, *(0 if x.ndim else None for x in own), None)
-            (values,) = jax.vmap(run, mapped, axis)([values], *arguments)
+            mapped = (1, *(0 if x.ndim else None for x in own), None)
+            (values,) = jax.vmap(run, mapped, 1)([values], *arguments)
     return values
 
 
 def _reference(
     image: Array, *rest: Array, how: Pass, dtype: np.dtype, for_derivatives: bool = False
 ) -> list[Array]:
-    operands, axis = iter(rest), 0 if how.resampling.channels_first else 2
+    operands = iter(rest)
     values, is_padding = resample(image, next(operands), how.resampling, np.dtype(np.float32))
     if how.clip:
         values = clip_to_unit(values)
     if how.resampling.fills:
-        fill = next(operands).reshape([-1 if i == axis else 1 for i in range(3)])
-        values = jnp.where(is_padding, fill, values)
-    values = _recolor(values, how.before_blur, operands, axis, for_derivatives)
+        values = jnp.where(is_padding, next(operands).reshape(1, -1, 1), values)
+    values = _recolor(values, how.before_blur, operands, for_derivatives)
     if how.blur is not None:
-        values = blur(values, next(operands), how.blur)
-    return [from_unit(_recolor(values, how.after_blur, operands, axis, for_derivatives), dtype)]
+        values = blur(values, next(operands), how.blur, (0, 2))
+    values = _recolor(values, how.after_blur, operands, for_derivatives)
+    return [jnp.moveaxis(from_unit(values, dtype), 1, how.resampling.channel_axis)]
 
 
 def _kernel_call(image: jax.ShapeDtypeStruct, *_: Any, how: Pass, **static: Any) -> KernelCall:
@@ -99,7 +101,7 @@ def _kernel_call(image: jax.ShapeDtypeStruct, *_: Any, how: Pass, **static: Any)
     down, across = (
         -(-side // part) for side, part in zip(how.resampling.size, _PATCH, strict=True)
     )
-    channels = image.shape[0 if how.resampling.channels_first else 2]
+    channels = image.shape[how.resampling.channel_axis]
     return KernelCall(
         attributes, jax.ShapeDtypeStruct((channels * (1 + down * across),), np.float32)
     )

@@ -76,9 +76,10 @@ def blur_images(image: Array, sigma: Array, how: Blur) -> Array:
 
 def _blur_along(values: Array, sigma: Array, radius: int, axis: int, edge: str) -> Array:
     size = values.shape[axis]
-    if edge == "constant":
-        padded = jnp.pad(values, [(radius, radius) if i == axis else (0, 0) for i in range(3)])
-    else:
+    if edge == "constant" or (isinstance(size, int) and radius < size):
+        widths = [(radius, radius) if i == axis else (0, 0) for i in range(3)]
+        padded = jnp.pad(values, widths, edge)
+    else:  # jnp.pad would trace an operation for each repeat of the image.
         places = jnp.arange(size + 2 * radius, dtype=jnp.int32) - radius
         padded = jnp.take(values, fold(places, size, edge), axis, mode="clip")
     weights = jnp.exp(-((jnp.arange(-radius, radius + 1, dtype=sigma.dtype) / sigma) ** 2) / 2)
@@ -93,18 +94,19 @@ def _blur_along(values: Array, sigma: Array, radius: int, axis: int, edge: str) 
     return lax.scan(lambda sums, at: (sums + tap(at), None), tap(0), later, unroll=8)[0]
 
 
-def blur(values: Array, sigma: Array, how: Blur) -> Array:
-    """One float image, in jnp."""
+def blur(values: Array, sigma: Array, how: Blur, axes: tuple[int, int]) -> Array:
+    """One float image, in jnp. `axes` are its height and its width."""
     if values.size == 0:
         return values
     blurs, blurred = sigma > _SMALLEST_SIGMA, values
-    for axis, radius in enumerate(how.radii, start=how.channels_first):
-        blurred = _blur_along(blurred, jnp.where(blurs, sigma, 1), radius, int(axis), how.edge)
+    for axis, radius in zip(axes, how.radii, strict=True):
+        blurred = _blur_along(blurred, jnp.where(blurs, sigma, 1), radius, axis, how.edge)
     return jnp.where(blurs, blurred, values)
 
 
 def _reference(image: Array, sigma: Array, *, how: Blur) -> list[Array]:
-    return [from_unit(blur(to_unit(image, sigma.dtype), sigma, how), image.dtype)]
+    axes = (1, 2) if how.channels_first else (0, 1)
+    return [from_unit(blur(to_unit(image, sigma.dtype), sigma, how, axes), image.dtype)]
 
 
 def _kernel_call(

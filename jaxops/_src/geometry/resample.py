@@ -27,6 +27,10 @@ class Resampling(NamedTuple):
     edge: str = "constant"
     fills: bool = False
 
+    @property
+    def channel_axis(self) -> int:
+        return 0 if self.channels_first else 2
+
     def result_type(self, image: Any, dtype: np.dtype) -> jax.ShapeDtypeStruct:
         first, last = (image.shape[0], *self.size), (*self.size, image.shape[-1])
         return jax.ShapeDtypeStruct(first if self.channels_first else last, dtype)
@@ -48,18 +52,20 @@ def _along(values: Array, axis: int) -> Array:
 def resample(image: Array, fields: Array, how: Resampling, dtype: np.dtype) -> tuple[Array, Array]:
     """The result on the 0..1 scale, with zero for a constant edge, and where that edge is.
 
+    Both are `[height, channels, width]`, in which neither side's product needs a transpose.
     A filter is a product with a dense matrix, since the number of its taps is not static.
     """
     is_padding = jnp.zeros((1, 1, 1), bool)
+    image = jnp.moveaxis(image, how.channel_axis, 1)
     if image.size == 0:
-        return jnp.zeros(how.result_type(image, dtype).shape, dtype), is_padding
-    sides, is_inside, matrices = sides_of(image.shape, how.channels_first), ~is_padding, {}
+        return jnp.zeros((how.size[0], image.shape[1], how.size[1]), dtype), is_padding
+    sides, is_inside, matrices = image.shape[::2], ~is_padding, {}
     # First the side that shrinks most, so that what lies between is no larger than both ends.
     wide_first = isinstance(sides[0] * sides[1], int) and (
         how.size[1] * sides[0] < how.size[0] * sides[1]
     )
     for side in (1, 0) if wide_first else (0, 1):
-        window, axis = Window(*fields[:, side]), side + how.channels_first
+        window, axis = Window(*fields[:, side]), 2 * side
         span = window.end - window.begin
         places = window.first - window.begin + window.direction * _count(how.size[side])
         is_shown = (span > 0) & (((places >= 0) & (places < span)) | (how.edge != "constant"))
@@ -83,8 +89,8 @@ def resample(image: Array, fields: Array, how: Resampling, dtype: np.dtype) -> t
     # A weight of zero would not hide a NaN in the padding of a batch.
     values = jnp.where(is_inside, to_unit(image, dtype), 0)
     for axis, matrix in matrices.items():
-        product = jnp.tensordot(values, matrix, (axis, 1), precision=lax.Precision.HIGHEST)
-        values = jnp.moveaxis(product, -1, axis)
+        product = ("yh,hcw->ycw", matrix, values) if axis == 0 else ("hcw,xw->hcx", values, matrix)
+        values = jnp.einsum(*product, precision=lax.Precision.HIGHEST)
     return jnp.where(is_padding, 0, values), is_padding
 
 

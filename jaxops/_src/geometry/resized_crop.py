@@ -95,7 +95,8 @@ def _resized_crop(image: Array, boxes: Array, how: Resampling) -> Array:
 
 
 def _reference(image: Array, fields: Array, *, how: Resampling) -> list[Array]:
-    return [from_unit(resample(image, fields, how, compute_dtype(image.dtype))[0], image.dtype)]
+    values, _ = resample(image, fields, how, compute_dtype(image.dtype))
+    return [jnp.moveaxis(from_unit(values, image.dtype), 1, how.channel_axis)]
 
 
 resized_crop_p = Op(

@@ -32,29 +32,27 @@ class Gaussian {
 constexpr int runs_for(int reach) { return (2 * reach + kRun - 1) / kRun; }
 constexpr int margin_of(int runs) { return runs * kRun / 2; }
 
-// Sets results[i] to the sum of weight t times value i + t, for t from 0 to `runs` * kRun. The two
-// functions fill an array with the n-th run of values, or of weights.
-template <class T, class Values, class Weights>
-__device__ __forceinline__ void convolve(int runs, Values load_values, Weights load_weights,
-                                         T (&results)[kRun]) {
-  T earlier[kRun], later[kRun], weights[kRun];
-  load_values(0, earlier);
+// Sets results[i] to the sum of weight t times pixel i + t, for t from 0 to `runs` * kRun. The two
+// functions fill an array with the n-th run of pixels, or of weights.
+template <class T, int kChannels, class LoadPixels, class LoadWeights>
+__device__ __forceinline__ void convolve(int runs, LoadPixels load_pixels, LoadWeights load_weights,
+                                         Pixels<T, kChannels>& results) {
+  Pixels<T, kChannels> earlier, later;
+  T weights[kRun];
+  load_pixels(0, earlier);
   load_weights(0, weights);
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) results[i] = weights[0] * earlier[i];
-#pragma unroll 2
+  each_value(results, [&](T& sum, int i, int c) { sum = weights[0] * earlier[i][c]; });
+#pragma unroll 1
   for (int run = 1; run <= runs; ++run) {
-    load_values(run, later);
+    load_pixels(run, later);
 #pragma unroll
     for (int t = 1; t <= kRun; ++t) {
       if (t == kRun) load_weights(run, weights);
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        results[i] += weights[t % kRun] * (i + t < kRun ? earlier : later)[(i + t) % kRun];
-      }
+      each_value(results, [&](T& sum, int i, int c) {
+        sum += weights[t % kRun] * (i + t < kRun ? earlier : later)[(i + t) % kRun][c];
+      });
     }
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) earlier[i] = later[i];
+    each_value(earlier, [&](T& value, int i, int c) { value = later[i][c]; });
   }
 }
 

@@ -10,19 +10,12 @@
 #include "kernels/augment/gaussian.cuh"
 #include "kernels/augment/resample.cuh"
 
-#ifndef MINB
-#define MINB 6
-#endif
-#ifndef BAND
-#define BAND 8
-#endif
-#ifndef BLURPIECES
-#define BLURPIECES 2048
-#endif
 namespace jaxops::augment {
 namespace {
 
 constexpr int kWarpsPerBlock = 4, kMostBlurWarps = 8;
+// Bands are cut shorter until there are this many pieces, enough to keep a large GPU evenly busy.
+constexpr int kEnoughWarps = 8192, kEnoughBlocks = 2048;
 
 // Images are cut into planes of kChannels, those into bands of rows, and those into strips. A warp
 // or a block walks down one such piece.
@@ -78,23 +71,12 @@ __device__ int blur_runs(const Blur& blur, int64_t image) {
       Gaussian<T>(blur, image).reach(max(blur.vertical_radius, blur.horizontal_radius)));
 }
 
-template <class T, int kChannels>
-__device__ __forceinline__ void add_rows(const Pixels<T, kChannels>& pixels, int rows,
-                                         T (&sum)[kChannels]) {
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-#pragma unroll
-    for (int c = 0; c < kChannels; ++c) {
-      if (i < rows) sum[c] += pixels[i][c];
-    }
-  }
-}
-
 enum class Phase { kSum, kWrite };
 
 // `sums` are the partial sums to write, or the means to read.
 template <Phase kPhase, class T, int kChannels, Input kInput>
-__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, kInput == Input::kInterleavedBytes ? MINB : 5)
+__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize,
+                                  kInput == Input::kInterleavedBytes ? 6 : 5)
     sharp_kernel(const __grid_constant__ Pass pass, const __grid_constant__ Pieces pieces,
                  T* sums) {
   __shared__ struct {
@@ -126,7 +108,9 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, kInput == Input::kI
         patch.put_column(pixels, patch.interleaves(pass.out));
         patch.flush(pass.out, piece.out_start, top, piece.left);
       } else {
-        add_rows(pixels, piece.bottom - top, sum);
+        each_value(pixels, [&](T value, int i, int c) {
+          if (i < piece.bottom - top) sum[c] += value;
+        });
       }
     }
   }
@@ -186,7 +170,8 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
   // Columns that no result needs repeat the last one that does, which costs no more loads.
   const int last_column = min(piece.left + pieces.strip_width, pass.out.width) - 1 + margin;
   Resampler<T, kChannels, kInput> resampler(
-      pass, sources[warp], fold(min(left - margin + lane(), last_column), pass.out.width, pass.blur.edge));
+      pass, sources[warp],
+      fold(min(left - margin + lane(), last_column), pass.out.width, pass.blur.edge));
 
   const auto row_at = [&](int done) {
     return fold(piece.top - margin + done, pass.out.height, pass.blur.edge);
@@ -203,31 +188,31 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     slot = next(slot);
     if (top < piece.top) continue;
 
-    const auto blur = [&](int axis, auto load_values) {
-#pragma unroll
-      for (int c = 0; c < kChannels; ++c) {
-        T results[kRun];
-        convolve(
-            runs, [&](int run, T(&values)[kRun]) { load_values(run, c * kPatchColumns, values); },
-            [&](int run, T(&taps)[kRun]) { load_run(weights[axis] + run * kRun, taps); }, results);
-#pragma unroll
-        for (int i = 0; i < kRun; ++i) pixels[i][c] = results[i];
-      }
+    const auto blur = [&](int axis, auto load_pixels) {
+      const auto load_weights = [&](int run, T(&taps)[kRun]) {
+        load_run(weights[axis] + run * kRun, taps);
+      };
+      convolve(runs, load_pixels, load_weights, pixels);
     };
-    blur(0, [&](int run, int channel_start, T(&values)[kRun]) {
+    blur(0, [&](int run, Pixels<T, kChannels>& loaded) {
       const Patch& patch =
           ring[(slot + run > runs ? slot + run - runs - 1 : slot + run) * warps + warp];
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) values[i] = patch.rows[i][channel_start + lane()];
+      each_value(loaded, [&](T& value, int i, int c) {
+        value = patch.rows[i][c * kPatchColumns + lane()];
+      });
     });
     Patch* oldest = ring + slot * warps + warp;
     oldest->put_column(pixels, false);
     __syncthreads();
     if (writes) {
-      blur(1, [&](int run, int channel_start, T(&values)[kRun]) {
+      blur(1, [&](int run, Pixels<T, kChannels>& loaded) {
         const unsigned column = Patch::column_of_run() + run * kRun;
         const T* row = oldest[column / kPatchColumns].rows[Patch::row_of_run()];
-        load_run(row + channel_start + column % kPatchColumns, values);
+        T planes[kChannels][kRun];
+#pragma unroll
+        for (int c = 0; c < kChannels; ++c)
+          load_run(row + c * kPatchColumns + column % kPatchColumns, planes[c]);
+        each_value(loaded, [&](T& value, int i, int c) { value = planes[c][i]; });
       });
     }
     __syncthreads();
@@ -241,12 +226,14 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
 
 template <class T, int kChannels, Input kInput>
 cudaError_t launch_blur(cudaStream_t stream, const Pass& pass, const T* means) {
-  constexpr int kStaticBytes = 2048 + kMostBlurWarps * sizeof(Source<T>);
+  cudaFuncAttributes kernel;
+  JAXOPS_RETURN_IF_FAILED(cudaFuncGetAttributes(&kernel, blur_kernel<T, kChannels, kInput>));
   int device, most_bytes;
   JAXOPS_RETURN_IF_FAILED(cudaGetDevice(&device));
   JAXOPS_RETURN_IF_FAILED(
       cudaDeviceGetAttribute(&most_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
-  most_bytes = std::min(most_bytes, 112 * 1024) - kStaticBytes;  // Hopper then holds two blocks.
+  most_bytes =
+      std::min(most_bytes, 113 * 1024) - kernel.sharedSizeBytes;  // Hopper then holds two blocks.
   JAXOPS_RETURN_IF_FAILED(cudaFuncSetAttribute(
       blur_kernel<T, kChannels, kInput>, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes));
 
@@ -254,7 +241,7 @@ cudaError_t launch_blur(cudaStream_t stream, const Pass& pass, const T* means) {
   const int bytes_per_warp = (runs + 1) * sizeof(Patch<T, kChannels>);
   const int most_warps = std::min(most_bytes / bytes_per_warp, kMostBlurWarps);
   // Each band reads its margins again, so they are only as short as filling the GPU takes.
-  const Pieces pieces(pass, kChannels, most_warps - 1, 64, BLURPIECES);
+  const Pieces pieces(pass, kChannels, most_warps - 1, 64, kEnoughBlocks);
   const int warps = pieces.strip_width / kPatchColumns + 1;
   return launch(blur_kernel<T, kChannels, kInput>,
                 {pieces.count, warps * kWarpSize, warps * bytes_per_warp}, stream, pass, pieces,
@@ -263,7 +250,7 @@ cudaError_t launch_blur(cudaStream_t stream, const Pass& pass, const T* means) {
 
 template <class T, int kChannels, Input kInput = Input::kAny>
 cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray workspace) {
-  const Pieces pieces(pass, kChannels, 1, BAND, 8192);
+  const Pieces pieces(pass, kChannels, 1, 8, kEnoughWarps);
   const Grid grid = {ceil_div(pieces.count, kWarpsPerBlock), kWarpsPerBlock * kWarpSize};
   T* means = nullptr;
   if (color::has_mean(pass.before_blur)) {
@@ -271,14 +258,15 @@ cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray works
     const int64_t per_plane = pieces.bands.value() * pieces.strips.value();
     if (workspace.size < count * (1 + per_plane)) return cudaErrorInvalidValue;
     means = static_cast<T*>(workspace.data);
-    JAXOPS_RETURN_IF_FAILED(
-        launch(sharp_kernel<Phase::kSum, T, kChannels, kInput>, grid, stream, pass, pieces, means + count));
+    JAXOPS_RETURN_IF_FAILED(launch(sharp_kernel<Phase::kSum, T, kChannels, kInput>, grid, stream,
+                                   pass, pieces, means + count));
     const T per_pixel = 1.0 / pass.out.height / pass.out.width;
     JAXOPS_RETURN_IF_FAILED(sum_rows(stream, means + count, count, per_plane, per_pixel, means));
   }
   if (pass.blur.sigma.data)
     JAXOPS_RETURN_IF_FAILED((launch_blur<T, kChannels, kInput>(stream, pass, means)));
-  return launch(sharp_kernel<Phase::kWrite, T, kChannels, kInput>, grid, stream, pass, pieces, means);
+  return launch(sharp_kernel<Phase::kWrite, T, kChannels, kInput>, grid, stream, pass, pieces,
+                means);
 }
 
 }  // namespace

@@ -14,6 +14,15 @@ static_assert(kPatchColumns == kWarpSize);
 template <class T, int kChannels>
 using Pixels = T[kRun][kChannels];
 
+template <class T, int kChannels, class Visit>
+__device__ __forceinline__ void each_value(Pixels<T, kChannels>& pixels, Visit visit) {
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) visit(pixels[i][c], i, c);
+  }
+}
+
 // What a kernel knows of its source. Knowing that it is RGB bytes saves registers and branches.
 enum class Input { kAny, kInterleavedBytes, kPlanarBytes };
 

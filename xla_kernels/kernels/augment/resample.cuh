@@ -6,10 +6,10 @@
 #include "kernels/augment/patch.cuh"
 #include "kernels/augment/window.cuh"
 
-#ifndef PREFETCH
-#define PREFETCH 1
-#endif
 namespace jaxops::augment {
+
+// If a column has more taps, their weights are found again for every few rows.
+constexpr int kKeptTaps = 7;
 
 // Where a warp reads. It lives in shared memory, to spare registers.
 template <class T>
@@ -28,7 +28,7 @@ struct Source {
 
   FilteredAxis<T> rows, columns;
   int64_t image, channel;
-  Taps<T> of_columns[kWarpSize];
+  T weights_across[kKeptTaps][kWarpSize];
   Taps<T> of_rows[kWarpSize];  // found together, for the next few patches
 };
 
@@ -48,7 +48,6 @@ class Resampler {
   using Stored = std::conditional_t<kBytes, TypeList<uint8_t>, StoredTypes<T>>;
   using RowStride = std::conditional_t<kBytes, int, int64_t>;
   static constexpr int kRowsAtOnce = kWarpSize / kPatchRows;  // a lane for each weight
-  static constexpr int kTapsAtOnce = 4;  // If that is all of a column's, their weights are kept.
   // A byte's bits are a subnormal float, which multiplies at full speed and needs no conversion.
   // Two factors then bring it to 0..1, since their product would overflow.
   static constexpr T kFactorAcross = kBytes ? 0x1p120f : 1;
@@ -57,14 +56,15 @@ class Resampler {
  public:
   // `column` is this lane's in the result, or kOutside.
   __device__ __forceinline__ Resampler(const Pass& pass, Source<T>& source, int column)
-      : in_(pass.in), geometry_(pass.geometry), source_(source) {
-    const Taps<T> across(source.columns, source.columns.place(column, geometry_.edge), geometry_);
-    source.of_columns[lane()] = across;
-    taps_across_ = across.last - across.first;
-    const int leftmost = across.any() ? source.columns.source(tap_from_left(across, 0)) : 0;
-    column_ = static_cast<const char*>(in_.data) +
-              value_bytes() * (source.image * in_.image_stride + source.channel * in_.channel_stride +
-                               source.rows.origin * in_.row_stride + leftmost * in_.column_stride);
+      : in_(pass.in),
+        geometry_(pass.geometry),
+        source_(source),
+        across_(source.columns, source.columns.place(column, geometry_.edge), geometry_) {
+    const int leftmost = across_.any() ? source.columns.source(tap_from_left(0)) : 0;
+    column_ =
+        static_cast<const char*>(in_.data) +
+        value_bytes() * (source.image * in_.image_stride + source.channel * in_.channel_stride +
+                         source.rows.origin * in_.row_stride + leftmost * in_.column_stride);
     weigh_across(0);
   }
 
@@ -87,28 +87,19 @@ class Resampler {
     } else {
       filter(down, pixels, scratch.rows[0]);
     }
-    if (geometry_.clip) each_value(pixels, [](T& value, int, int) { value = clamp<T>(value, 0, 1); });
+    if (geometry_.clip)
+      each_value(pixels, [](T& value, int, int) { value = clamp<T>(value, 0, 1); });
     if (!geometry_.fill.data) return;
     const unsigned padded_rows = __ballot_sync(kWholeWarp, down.is_padding());
-    const bool is_padded = source_.of_columns[lane()].is_padding();
-    if (padded_rows == 0 && !is_padded) return;
+    if (padded_rows == 0 && !across_.is_padding()) return;
     each_value(pixels, [&](T& value, int i, int c) {
-      if (is_padded || padded_rows >> i & 1) {
+      if (across_.is_padding() || padded_rows >> i & 1) {
         value = color::read_parameter<T>(geometry_.fill, source_.image, source_.channel + c);
       }
     });
   }
 
  private:
-  template <class Visit>
-  static __device__ __forceinline__ void each_value(Pixels<T, kChannels>& pixels, Visit visit) {
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) {
-#pragma unroll
-      for (int c = 0; c < kChannels; ++c) visit(pixels[i][c], i, c);
-    }
-  }
-
   // Calls `visit` with the stored type and the strides of columns and channels, which are constants
   // where they can be.
   template <class Visit>
@@ -130,18 +121,18 @@ class Resampler {
     return source_.rows.step * RowStride(in_.row_stride) * value_bytes();
   }
 
-  __device__ int tap_from_left(const Taps<T>& across, int i) const {
-    return source_.columns.step > 0 ? across.first + i : across.last - 1 - i;
+  __device__ int taps_across() const { return across_.last - across_.first; }
+
+  __device__ int tap_from_left(int i) const {
+    return source_.columns.step > 0 ? across_.first + i : across_.last - 1 - i;
   }
 
-  __device__ __forceinline__ void weigh_across(int from) {
+  __device__ __forceinline__ void weigh_across(int from) const {
     if (geometry_.filter == Filter::kNearest) return;
-    const Taps<T> across = source_.of_columns[lane()];
-#pragma unroll
-    for (int i = 0; i < kTapsAtOnce; ++i) {
-      if (from + i >= taps_across_) break;
-      const int tap = tap_from_left(across, from + i);
-      weights_across_[i] = across.weight(tap, source_.columns, geometry_) * kFactorAcross;
+#pragma unroll 1
+    for (int i = from; i < min(taps_across(), from + kKeptTaps); ++i) {
+      source_.weights_across[i - from][lane()] =
+          across_.weight(tap_from_left(i), source_.columns, geometry_) * kFactorAcross;
     }
   }
 
@@ -153,7 +144,7 @@ class Resampler {
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
         const int tap = __shfl_sync(kWholeWarp, own_tap, i);
-        const bool exists = tap != kOutside && taps_across_ > 0;
+        const bool exists = tap != kOutside && across_.any();
         const auto* pixel = reinterpret_cast<const Value*>(advance(column_, tap, to_next_row));
 #pragma unroll
         for (int c = 0; c < kChannels; ++c) {
@@ -170,11 +161,9 @@ class Resampler {
     const RowStride to_next_row = bytes_to_next_row();
     const auto row = [&](int tap) { return advance(column_, tap, to_next_row); };
     each_value(pixels, [](T& value, int, int) { value = 0; });
-#if PREFETCH
     if (const int next = last + lane() % kPatchRows; first < last && next < source_.rows.high) {
       asm volatile("prefetch.global.L1 [%0];" ::"l"(row(next)));
     }
-#endif
 #pragma unroll 1
     for (int top = first; top < last; top += kRowsAtOnce) {
       const int tap = top + lane() / kPatchRows;
@@ -212,8 +201,9 @@ class Resampler {
       with_format([&](auto type, auto column_stride, auto channel_stride) {
         using Value = typename decltype(type)::type;
 #pragma unroll
-        for (int i = 0; i < kTapsAtOnce; ++i) {
-          if (from + i >= taps_across_) break;
+        for (int i = 0; i < kKeptTaps; ++i) {
+          if (from + i >= taps_across()) break;
+          const T weight = source_.weights_across[i][lane()];
 #pragma unroll
           for (int r = 0; r < kRowsAtOnce; ++r) {
             const auto* pixel = reinterpret_cast<const Value*>(rows[r]) + i * column_stride;
@@ -221,29 +211,28 @@ class Resampler {
             for (int c = 0; c < kChannels; ++c) {
               const Value value = __ldg(pixel + c * channel_stride);
               if constexpr (kBytes) {
-                sums[r][c] += weights_across_[i] * __uint_as_float(value);
+                sums[r][c] += weight * __uint_as_float(value);
               } else {
-                sums[r][c] += weights_across_[i] * color::to_unit<T>(value);
+                sums[r][c] += weight * color::to_unit<T>(value);
               }
             }
           }
         }
       });
-      if (taps_across_ <= kTapsAtOnce) return;
-      from = from + kTapsAtOnce < taps_across_ ? from + kTapsAtOnce : 0;
+      if (taps_across() <= kKeptTaps) return;
+      from = from + kKeptTaps < taps_across() ? from + kKeptTaps : 0;
       weigh_across(from);
       if (from == 0) return;
 #pragma unroll
-      for (auto& row : rows) row += kTapsAtOnce * in_.column_stride * value_bytes();
+      for (auto& row : rows) row += kKeptTaps * in_.column_stride * value_bytes();
     }
   }
 
   const Images& in_;
   const Geometry& geometry_;
   Source<T>& source_;
-  int taps_across_;
+  Taps<T> across_;
   const char* column_;  // this lane's leftmost tap, in the box's first row
-  T weights_across_[kTapsAtOnce];
 };
 
 }  // namespace jaxops::augment

@@ -43,19 +43,20 @@ __global__ void __launch_bounds__(kThreads)
   const Gaussian<T> gaussian(blur, image);
   const int reach = gaussian.reach(lines.radius), runs = runs_for(reach), margin = margin_of(runs);
 
-  T results[kRun], total = 0, own_weight;
-  const auto load_values = [&](int run, T(&values)[kRun]) {
+  Pixels<T, 1> results;
+  T total = 0, own_weight;
+  const auto load_values = [&](int run, Pixels<T, 1>& values) {
     const int from = first - margin + run * kRun;
     if (0 <= from && from + kRun <= lines.size) {
       const From* value = source + start + from * stride;
 #pragma unroll
-      for (int i = 0; i < kRun; ++i, value += stride) values[i] = color::to_unit<T>(*value);
+      for (int i = 0; i < kRun; ++i, value += stride) values[i][0] = color::to_unit<T>(*value);
       return;
     }
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       const int at = fold(from + i, lines.size, blur.edge);
-      values[i] = at == kOutside ? 0 : color::to_unit<T>(source[start + at * stride]);
+      values[i][0] = at == kOutside ? 0 : color::to_unit<T>(source[start + at * stride]);
     }
   };
   const auto load_weights = [&](int run, T(&weights)[kRun]) {
@@ -70,15 +71,16 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
     if (first + i >= lines.size) break;
-    color::from_unit<color::AnyFormat<T>>(results[i] * per_total, target[start + (first + i) * stride]);
+    color::from_unit<color::AnyFormat<T>>(results[i][0] * per_total,
+                                          target[start + (first + i) * stride]);
   }
 }
 
 template <class T, class From, class To>
 cudaError_t blur_lines(cudaStream_t stream, const Lines& lines, const Blur& blur,
                        const void* source, void* target) {
-  return launch(blur_lines_kernel<T, From, To>, {lines.blocks, kThreads},
-                stream, lines, blur, static_cast<const From*>(source), static_cast<To*>(target));
+  return launch(blur_lines_kernel<T, From, To>, {lines.blocks, kThreads}, stream, lines, blur,
+                static_cast<const From*>(source), static_cast<To*>(target));
 }
 
 }  // namespace

@@ -105,7 +105,10 @@ struct alignas(16) Taps {
   Taps() = default;
 
   __device__ __forceinline__ Taps(const FilteredAxis<T>& axis, int place, const Geometry& geometry)
-      : first(kOutside), last(kOutside), centre((2 * unsigned(place) + 1) * axis.length), per_total(0) {
+      : first(kOutside),
+        last(kOutside),
+        centre((2 * unsigned(place) + 1) * axis.length),
+        per_total(0) {
     if (place == kOutside) return;
     const unsigned reach = axis.reach, half = axis.resized;
     if (reach == 0) {
