@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import json
 import platform
-import re
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -15,11 +14,10 @@ from typing import Any
 import jax
 
 import jaxops
-from benchmarks import augment, color, compression, one_hot, scalar, space_to_batch
+from benchmarks.families import rows_matching
 from benchmarks.row import Row
 from benchmarks.timing import memory_rate, seconds_per_call
 
-FAMILIES = (augment, color, one_hot, space_to_batch, scalar, compression)
 CPU_SHRINK = 32
 CPU_RATE_BYTES = 2**24  # larger results get fresh pages, and the time goes to page faults
 
@@ -94,7 +92,7 @@ def main() -> None:
 
     on_cpu = jax.default_backend() == "cpu"
     shrink = CPU_SHRINK if on_cpu else 1
-    rows = [row for f in FAMILIES for row in f.rows(shrink) if re.search(options.pattern, row.name)]
+    rows = rows_matching(options.pattern, shrink)
     if not rows:
         parser.error(f"no row matches {options.pattern!r}")
     backends = [jaxops.active_backend()] + ["jnp"] * (not options.alone)

@@ -153,6 +153,31 @@ def test_wild_traced_sizes_are_clamped(steps, backend, rng):
     assert not got[1:3].any()
 
 
+@pytest.mark.parametrize("level", [77, 192, 255])
+def test_a_flat_area_at_solarizes_threshold_is_not_speckled(level, backend):
+    steps = [A.Resize((31, 33), "bicubic"), A.GaussianBlur(9), A.RandomSolarize(level / 255, 1)]
+    assert (A.Compose(steps)(KEY, np.full((4, 40, 50, 3), level, np.uint8)) == 255 - level).all()
+
+
+def test_a_corner_far_along_a_resized_photo_survives_apply(backend, rng):
+    view, images = A.Compose([A.Resize(128), A.RandomCrop(8)]), random_image(rng, (4, 2, 900, 1))
+    sizes = np.int32([(2, 900)] * 4)
+    params = view.sample(KEY, images.shape, sizes)
+    assert params["steps"][1]["corner"].max() > 2**15
+    assert_close(view.apply(params, images), view(KEY, images, sizes))
+
+
+def test_a_functions_state_is_read_at_each_call():
+    gain = {}
+    view, image = A.Compose([lambda key, x: x * gain["now"]]), np.ones((2, 2, 1), np.float32)
+
+    def mean_with(value):
+        gain["now"] = value
+        return view(KEY, image).mean()
+
+    assert [mean_with(1), mean_with(2), *map(jax.grad(mean_with), (3.0, 4.0))] == [1, 2, 1, 1]
+
+
 def test_edited_parameters(backend, rng):
     view = A.Compose(
         [
@@ -302,6 +327,8 @@ def test_a_pipeline_is_a_value():
     assert pickle.loads(stored) == view and hash(pickle.loads(stored)) == hash(view)
     assert b"_src" not in stored
     assert dataclasses.replace(view) == view != dataclasses.replace(view, dtype=None)
+    assert A.Compose([], dtype="float64") != A.Compose([])
+    assert A.RandomSolarize(np.array(0.5), jnp.float32(1)) == A.RandomSolarize(0.5, 1)
     assert A.Normalize(np.array(MEAN), list(STD)) == A.Normalize(MEAN, STD)
     with pytest.raises(dataclasses.FrozenInstanceError):
         view.dtype = None
@@ -362,12 +389,16 @@ SIZES = [(8, 9), (3, 4)]
         ("RandomGrayscale: p number", lambda: A.RandomGrayscale("1")),
         ("Resize: 'nearest-exact'", lambda: A.Resize(4, "nearest")),
         ("Resize: max_size got 4 size 4", lambda: A.Resize(4, max_size=4)),
-        ("Resize: 32768 got (300, 36000)", _call(A.Resize(300), shape=(1, 120, 3))),
+        ("Resize: result 32768 got (300, 36000)", _call(A.Resize(300), shape=(1, 120, 3))),
         ("GaussianBlur: kernel_size odd got 4", lambda: A.GaussianBlur((3, 4))),
         (
             "Compose: transforms[1] instance got <class",
             lambda: A.Compose([FLIP, A.RandomGrayscale]),
         ),
+        ("RandomVerticalFlip: Compose([step])", lambda: FLIP(KEY, np.zeros((2, 2, 3)))),
+        ("ColorJitter: brightness traced apply", lambda: jax.jit(lambda x: A.ColorJitter(x))(0.5)),
+        ("Normalize: mean traced apply", lambda: jax.jit(lambda x: A.Normalize([x], 1))(0.5)),
+        ("sizes from 1 got [40000", _call(A.CenterCrop(4), sizes=[(1, 1), (40_000, 8)])),
         ("Compose: transforms list", lambda: A.Compose(FLIP)),
         ("Compose: dtype after Normalize uint8", _call(A.Normalize(0, 1), dtype="uint8")),
         ("Compose: dtype got int32", _call(dtype="int32")),

@@ -85,6 +85,18 @@ def test_round_trips_match_the_oracle(form, dtype, backend, rng):
         assert (error <= float(jnp.finfo(dtype).eps) * abs(x.astype(np.float64))).all()
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_random_shapes_dtypes_thresholds_and_capacities(seed, backend):
+    rng = np.random.default_rng(seed)
+    dtype, shape = FLOATS[seed // 2], rng.integers(1, 60, rng.integers(1, 4))
+    x, threshold = random_values(rng, shape, dtype), np.float32(3 * rng.random())
+    form = formats(capacity=int(rng.integers(x.size // 4 + 1)))[seed % 2]
+    expected = form.encode_oracle(x, threshold)
+    with x64_for(dtype):
+        assert_equal(form.encode(x, threshold), expected)
+        assert_equal(form.decode(expected[0], x), form.decode_oracle(expected[0], x))
+
+
 @each_format
 def test_float64_is_compared_in_float64(form, backend):
     with jax.enable_x64(True):

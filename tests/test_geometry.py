@@ -57,6 +57,22 @@ def test_boxes_inside_across_and_outside_the_edges(interpolation, antialias, bac
         check_crop(image, boxes, (19, 37), axis, interpolation=interpolation, antialias=antialias)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_random_shapes_formats_boxes_and_sigmas(seed, backend):
+    rng = np.random.default_rng(seed)
+    (dtype, *_), (interpolation, antialias) = FORMATS[rng.integers(5)], FILTERS[seed % 5]
+    sides, size = rng.integers(1, 140, (2, 2)).tolist()
+    axis = rng.choice([-1, -3]).item()
+    image = images(rng, (3, *sides), dtype, rng.choice([1, 2, 3, 3, 5]), axis)
+    boxes = rng.integers([-9, -9, 1, 1], np.tile(sides, 2) + 9, (3, 4), np.int32)
+    check_crop(image, boxes, size, axis, interpolation=interpolation, antialias=antialias)
+
+    sigmas, kernel_size = np.float32(4 * rng.random(3)), 2 * rng.integers(22).item() + 1
+    with x64_for(dtype):
+        got = jaxops.gaussian_blur(image, sigmas, kernel_size=kernel_size, channel_axis=axis)
+    assert_close(got, on_stored(oracle.gaussian_blur, axis)(image, sigmas, kernel_size))
+
+
 @each_filter
 def test_wild_boxes(interpolation, antialias, backend, rng):
     low, high = -(2**31), 2**31 - 1
@@ -74,6 +90,16 @@ def test_wild_boxes(interpolation, antialias, backend, rng):
 def test_tiny_and_oblong_images(shape, size, backend, rng):
     image = random_image(rng, (*shape, 3), "uint8")
     check_crop(image, np.int32([0, 0, *shape]), size, interpolation="bicubic")
+
+
+def test_a_long_resize_in_jnp_is_done_in_parts(rng):
+    image, box = random_image(rng, (2500, 2, 1)), np.int32([-3, 0, 2400, 2])
+    with jaxops.use_backend("jnp"):
+        check_crop(image, box, (2111, 3))
+        check_crop(image.swapaxes(0, 1), box[[1, 0, 3, 2]], (3, 2111))
+        longest = jax.jit(lambda x: jaxops.resized_crop(x, box, (1, 2**15)))
+        memory = longest.lower(np.zeros((1, 2**15, 1), np.uint8)).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 2**27
 
 
 @each_filter

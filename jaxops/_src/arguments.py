@@ -101,3 +101,12 @@ def one_of(op: str, name: str, value: Any, choices: Sequence[str]) -> str:
         listed = ", ".join(map(repr, choices))
         raise ValueError(f"{op}: {name} must be one of {listed}, got {value!r:.80}")
     return value
+
+
+def as_int32(op: str, name: str, value: ArrayLike) -> HostOrDevice:
+    """Integers of any dtype, clamped so that none wraps around."""
+    array = as_array(op, name, value)
+    if not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(f"{op}: {name} must have an integer dtype, got {array.dtype}")
+    limits, narrow = jnp.iinfo(array.dtype), jnp.iinfo(np.int32)
+    return array.clip(max(limits.min, narrow.min), min(limits.max, narrow.max)).astype(np.int32)

@@ -69,6 +69,7 @@ REFUSALS = [
     refusal(_crop, "resized_crop: 'nearest' Use 'nearest-exact'", _SHAPE, interpolation="nearest"),
     refusal(_crop, "resized_crop: interpolation 'bicubic' got 2", _SHAPE, interpolation=2),
     refusal(_crop, "resized_crop: antialias got None", _SHAPE, "uint8", TypeError, antialias=None),
+    refusal(_blur, "gaussian_blur: image at most 536870912", (1, 2**29 + 1, 1), "uint8"),
     refusal(_blur, "gaussian_blur: kernel_size odd got 4", _SHAPE, kernel_size=4),
     refusal(_blur, "gaussian_blur: kernel_size 32767 got 32769", _SHAPE, kernel_size=32769),
     refusal(_blur, "gaussian_blur: sigma negative got -1", _SHAPE, sigma=[1, -1]),

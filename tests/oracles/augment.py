@@ -1,5 +1,7 @@
 """A pipeline with given parameters, one step at a time, in float64 NumPy."""
 
+import inspect
+
 import jax
 import numpy as np
 
@@ -58,7 +60,7 @@ class _Walk:
             for inner, own in zip(step.transforms, params["steps"], strict=True):
                 x = self.run(inner, own, x, on)
             return x
-        self.clips &= not (isinstance(step, A.Normalize) or callable(step))
+        self.clips &= not (isinstance(step, A.Normalize) or inspect.isfunction(step))
         return self.one_step(step, params, x) if on else x
 
     def one_step(self, step, params, x):

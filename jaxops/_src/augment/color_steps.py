@@ -17,6 +17,7 @@ from jaxops._src.color.color_steps import Step as ColorStep
 from jaxops._src.color.ops import CONVENTIONS, jitter_steps
 
 _AMOUNTS = ("brightness", "contrast", "saturation", "hue")
+_FILTER_ROUNDING = 1e-6
 _ORDERS = np.array(list(itertools.permutations(range(len(_AMOUNTS)))), np.int32)
 
 
@@ -130,7 +131,9 @@ class RandomSolarize(Chance):
             )
 
     def _plan_when(self, planner: Planner, frame: Frame, params: Any, on: Array) -> None:
-        _recolor(planner, self._name, "solarize", on, self.threshold)
+        # A flat area of bytes may lie at the threshold, where a filter's rounding would speckle it.
+        slack = _FILTER_ROUNDING * planner.is_bytes
+        _recolor(planner, self._name, "solarize", on, self.threshold - slack)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from jaxops._src.arguments import (
     as_array,
     as_dtype,
     as_int,
+    as_int32,
     as_real_array,
     concrete,
 )
@@ -25,10 +26,9 @@ from jaxops._src.augment.color_steps import Normalize
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.geometry_steps import CenterCrop, RandomCrop, RandomResizedCrop, Resize
 from jaxops._src.augment.planner import Launch, Planner
-from jaxops._src.augment.sequences import Steps, Transform
+from jaxops._src.augment.sequences import Function, Steps, Transform
 from jaxops._src.augment.step import Frame
-from jaxops._src.geometry.resample import sides_of
-from jaxops._src.geometry.resized_crop import as_coordinates, check_sides
+from jaxops._src.geometry.window import check_sides, sides_of
 from jaxops._src.image import Image
 from jaxops._src.primitive import map_examples
 
@@ -47,8 +47,8 @@ class Compose(Steps):
     Attributes:
         transforms: Steps, and functions `(key, image) -> image` of one float32 image.
         dtype: The result's. By default the input's, or float32 if there is a `Normalize`.
-        channel_axis: -1 for channels last. -3 or 1 for channels first. Inside another pipeline,
-            this and `dtype` are that one's.
+        channel_axis: -1, 2 or 3 for channels last, and -3, 0 or 1 for channels first, with or
+            without a batch axis. Inside another pipeline, this and `dtype` are that one's.
     """
 
     transforms: Sequence[Transform]
@@ -67,7 +67,7 @@ class Compose(Steps):
         if self.dtype is not None:
             if as_dtype("Compose", "dtype", self.dtype) not in (jnp.uint8, *FLOAT_DTYPES):
                 raise TypeError(f"Compose: dtype must be uint8 or a float, got {self.dtype}")
-            self._set(dtype=jnp.dtype(self.dtype))
+            self._set(dtype=jnp.dtype(self.dtype).type)  # np.dtype(float) would equal None
             if self.dtype == jnp.uint8 and self._normalizes():
                 raise TypeError("Compose: dtype must be a float after Normalize, got uint8")
 
@@ -81,7 +81,8 @@ class Compose(Steps):
         """
         array = Image("Compose", images).array
         shape = self._checked_shape(array.shape)
-        return _sample_and_apply(self, _as_keys(key, shape), array, self._as_sizes(sizes, shape))
+        run = self._compiled(_sample_and_apply)
+        return run(self, _as_keys(key, shape), array, self._as_sizes(sizes, shape))
 
     def sample(self, key: Array, shape: Sequence[int], sizes: ArrayLike | None = None) -> Any:
         """Draws the parameters that a call on images of `shape` would use.
@@ -102,7 +103,7 @@ class Compose(Steps):
         sizes = self._as_sizes(params["sizes"], shape)
         expected = jax.eval_shape(lambda: self.sample(jax.random.key(0), shape, sizes))
         steps = _as_params(params["steps"], expected["steps"])
-        return _apply(self, {"sizes": sizes, "steps": steps}, array)
+        return self._compiled(_apply)(self, {"sizes": sizes, "steps": steps}, array)
 
     def explain(
         self, shape: Sequence[int], dtype: DTypeLike = jnp.uint8, *, sizes: bool = False
@@ -125,6 +126,12 @@ class Compose(Steps):
     @property
     def _channels_first(self) -> bool:
         return self.channel_axis == -3
+
+    def _compiled(self, run: Callable[..., Array]) -> Callable[..., Array]:
+        """Makes an eager call one program, unless that would freeze the state of a function."""
+        if any(isinstance(step, Function) for step in self._nested()):
+            return run
+        return jax.jit(run, static_argnums=0, inline=True)
 
     def _normalizes(self) -> bool:
         return any(isinstance(step, Normalize) for step in self._nested())
@@ -156,7 +163,7 @@ class Compose(Steps):
                 + (f" and then {second._name}" if second and isinstance(first, Resize) else "")
             )
         array, sides = (
-            as_coordinates("Compose", "sizes", sizes),
+            as_int32("Compose", "sizes", sizes),
             sides_of(shape, self._channels_first),
         )
         if array.shape != (*shape[:-3], 2):
@@ -179,7 +186,7 @@ class Compose(Steps):
         return frame._replace(size=jnp.clip(size, 1, np.array(sides, np.int32)), padded_size=sides)
 
     def _run(self, params: Any, image: Array) -> tuple[Array, list[Launch]]:
-        planner = Planner(image, self._channels_first, params["sizes"])
+        planner = Planner(jnp.asarray(image), self._channels_first, params["sizes"])
         self._plan(planner, self._frame(image.shape, params["sizes"]), params, jnp.bool_(True))
         default = jnp.float32 if self._normalizes() else image.dtype
         dtype = jax.dtypes.canonicalize_dtype(default if self.dtype is None else self.dtype)
@@ -204,7 +211,7 @@ def _as_params(steps: Any, expected: Any) -> Any:
 
     def checked(path: Any, like: jax.ShapeDtypeStruct, value: Any) -> HostOrDevice:
         name = f"params['steps']{jax.tree_util.keystr(path)}"
-        convert = {"i": as_coordinates, "f": as_real_array}.get(like.dtype.kind, as_array)
+        convert = {"i": as_int32, "f": as_real_array}.get(like.dtype.kind, as_array)
         array = convert("Compose", name, value)
         if array.shape != like.shape:
             raise ValueError(f"Compose: {name} must have shape {like.shape}, got {array.shape}")
@@ -217,7 +224,6 @@ def _as_params(steps: Any, expected: Any) -> Any:
     return jax.tree.map_with_path(checked, expected, steps)
 
 
-# These are under jit, so that an eager call is one program too.
 @functools.partial(jax.jit, static_argnums=(0, 2), inline=True)
 def _sample(view: Compose, key: Array, shape: tuple[int, ...], sizes: Array | None) -> Any:
     def one_image(key: Array, size: Array | None) -> Any:
@@ -229,11 +235,9 @@ def _sample(view: Compose, key: Array, shape: tuple[int, ...], sizes: Array | No
     return map_examples(one_image, len(shape) - 3, keys, sizes)
 
 
-@functools.partial(jax.jit, static_argnums=0, inline=True)
 def _apply(view: Compose, params: Any, images: Array) -> Array:
     return map_examples(lambda x, own: view._run(own, x)[0], images.ndim - 3, images, params)
 
 
-@functools.partial(jax.jit, static_argnums=0, inline=True)
 def _sample_and_apply(view: Compose, key: Array, images: Array, sizes: Array | None) -> Array:
     return _apply(view, _sample(view, key, images.shape, sizes), images)

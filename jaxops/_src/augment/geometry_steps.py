@@ -14,8 +14,8 @@ from jaxops._src.augment.planner import Planner
 from jaxops._src.augment.step import Chance, Frame, Step
 from jaxops._src.geometry.blur import as_radius
 from jaxops._src.geometry.filters import Filter
-from jaxops._src.geometry.resized_crop import as_pair, as_size, check_sides
-from jaxops._src.geometry.window import EDGES, MAX_RESIZED, MAX_SIDE, pair
+from jaxops._src.geometry.resized_crop import as_pair, as_size
+from jaxops._src.geometry.window import EDGES, MAX_RESIZED, MAX_SIDE, check_sides, pair
 
 _TRIES = 10
 
@@ -137,7 +137,7 @@ class Resize(Step):
         if frame.is_ragged:
             most = jnp.minimum(MAX_SIDE**2 // sides, MAX_RESIZED)
             return frame._replace(size=jnp.clip(size, 1, most), padded_size=None)
-        check_sides(self._name, size.tolist())
+        check_sides(self._name, size.tolist(), "the result")
         return frame._replace(size=tuple(np.maximum(size, 1).tolist()))
 
     def _plan(self, planner: Planner, frame: Frame, params: Any, on: Array) -> None:
@@ -205,7 +205,7 @@ class RandomCrop(Step):
             size=as_size(self._name, self.size),
             padding=tuple(padding * (4 // len(padding))),
             pad_if_needed=bool(self.pad_if_needed),
-            fill=self._numbers("fill", self.fill),
+            fill=self._numbers("fill", 0 if self.fill is None else self.fill),
         )
 
     def _corners(self, size: Any, xp: Any) -> tuple[Any, Any, Any]:

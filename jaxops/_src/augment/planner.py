@@ -17,8 +17,8 @@ from jaxops._src.color.color_steps import Step
 from jaxops._src.color.steps import KINDS
 from jaxops._src.geometry.blur import MAX_FUSED_RADIUS, Blur, blur_images
 from jaxops._src.geometry.filters import Filter
-from jaxops._src.geometry.resample import Resampling, sides_of
-from jaxops._src.geometry.window import Window, pair
+from jaxops._src.geometry.resample import Resampling
+from jaxops._src.geometry.window import Window, pair, sides_of
 from jaxops._src.image import from_unit, to_unit
 
 FLOAT32 = np.dtype(np.float32)

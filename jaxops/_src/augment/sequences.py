@@ -11,8 +11,7 @@ from jax import Array
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.planner import Planner
 from jaxops._src.augment.step import Frame, Step
-from jaxops._src.geometry.resample import sides_of
-from jaxops._src.geometry.resized_crop import check_sides
+from jaxops._src.geometry.window import check_sides, sides_of
 
 Transform: TypeAlias = Step | Callable[[Array, Array], Array]
 
@@ -48,7 +47,7 @@ class Function(Step):
             self._call, words, jax.ShapeDtypeStruct(frame.shape, "float32")
         ).shape
         size = sides_of(shape, frame.channels_first)
-        check_sides(self._name, size)
+        check_sides(self._name, size, "the result")
         return frame._replace(size=size, channels=shape[0 if frame.channels_first else 2])
 
     def _sample(self, draws: Draws, frame: Frame) -> Any:

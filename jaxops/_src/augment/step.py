@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.planner import Planner
@@ -40,6 +41,9 @@ class Step(abc.ABC):
 
     _words = 0  # how many random words `_sample` takes
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Array:
+        raise TypeError(f"{self._name}: a step runs in a pipeline: call Compose([step]) instead")
+
     def _after(self, frame: Frame) -> Frame:
         """The images that the step gives. Raises if it can't work on these."""
         return frame
@@ -60,7 +64,17 @@ class Step(abc.ABC):
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
+    def _concrete(self, name: str, value: Any) -> np.ndarray:
+        if isinstance(value, Tracer):
+            raise TypeError(
+                f"{self._name}: {name} must not be traced. To vary a step inside jit, edit the "
+                "parameters that Compose.sample draws, and pass them to Compose.apply."
+            )
+        return np.asarray(value)
+
     def _number(self, name: str, value: Any, least: float, most: float = math.inf) -> float:
+        if isinstance(value, np.ndarray | Array) and value.ndim == 0:
+            value = self._concrete(name, value).item()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise TypeError(f"{self._name}: {name} must be a number, got {value!r:.80}")
         if not (least <= float(value) <= most and math.isfinite(value)):
@@ -73,7 +87,9 @@ class Step(abc.ABC):
     def _numbers(
         self, name: str, value: Any, least: float = -math.inf, most: float = math.inf
     ) -> tuple[float, ...]:
-        values = value if isinstance(value, Sequence) else np.ravel(value).tolist()
+        values = (
+            value if isinstance(value, Sequence) else self._concrete(name, value).ravel().tolist()
+        )
         return tuple(self._number(name, x, least, most) for x in values)
 
     def _range(

@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._src.arguments import ArrayLike, as_int, concrete, one_of
-from jaxops._src.geometry.window import MAX_SIDE, fold
+from jaxops._src.geometry.window import MAX_SIDE, check_sides, fold, sides_of
 from jaxops._src.image import Image, compute_dtype, from_unit, to_unit
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 
 MAX_FUSED_RADIUS = 16  # kMaxRadius in pass.h
+_MAX_BLURRED_SIDE = 2**29  # kMaxBlurSide in augment.cc
 _SMALLEST_SIGMA = 0.02  # Below this, the weights beside the centre are 0 even in float64.
 
 
@@ -40,7 +41,8 @@ def gaussian_blur(
     """Blurs each image with a Gaussian that is cut to `kernel_size` and sums to 1.
 
     Args:
-        image: uint8 or float, with any number of channels. The result has the same dtype.
+        image: uint8 or float, with any number of channels and sides of up to 2^29. The result has
+            the same dtype.
         sigma: In pixels, not negative: a scalar, or one per image. 0 changes nothing, and nor does
             a traced one that is negative or NaN.
         kernel_size: An odd number. Up to 33, the GPU makes one pass.
@@ -50,6 +52,7 @@ def gaussian_blur(
     """
     op = "gaussian_blur"
     picture = Image(op, image).with_planes(channel_axis)
+    check_sides(op, sides_of(picture.shape, picture.channels_first), most=_MAX_BLURRED_SIDE)
     sigmas = picture.per_image("sigma", sigma)
     values = concrete(sigmas)
     if values is not None and not (values >= 0).all():

@@ -1,5 +1,6 @@
 """A window's view of one image in jnp, and how a kernel is told about it."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,8 @@ from jax import Array, lax
 from jaxops._src.geometry.filters import NEAREST, Filter, nearest_taps, weights
 from jaxops._src.geometry.window import Window, fold
 from jaxops._src.image import to_unit
+
+_MOST_MATRIX_ENTRIES = 2**22  # A larger one is made and used a part at a time.
 
 
 class Resampling(NamedTuple):
@@ -40,11 +43,6 @@ class Resampling(NamedTuple):
         return {**static, **self.filter._asdict(), "clip": clip}
 
 
-def sides_of(shape: tuple[int, ...], channels_first: bool) -> tuple[int, int]:
-    height, width = shape[-2:] if channels_first else shape[-3:-1]
-    return height, width
-
-
 def _along(values: Array, axis: int) -> Array:
     return jnp.expand_dims(values, [other for other in range(3) if other != axis])
 
@@ -53,13 +51,12 @@ def resample(image: Array, fields: Array, how: Resampling, dtype: np.dtype) -> t
     """The result on the 0..1 scale, with zero for a constant edge, and where that edge is.
 
     Both are `[height, channels, width]`, in which neither side's product needs a transpose.
-    A filter is a product with a dense matrix, since the number of its taps is not static.
     """
     is_padding = jnp.zeros((1, 1, 1), bool)
     image = jnp.moveaxis(image, how.channel_axis, 1)
     if image.size == 0:
         return jnp.zeros((how.size[0], image.shape[1], how.size[1]), dtype), is_padding
-    sides, is_inside, matrices = image.shape[::2], ~is_padding, {}
+    sides, is_inside, filters = image.shape[::2], ~is_padding, []
     # First the side that shrinks most, so that what lies between is no larger than both ends.
     wide_first = isinstance(sides[0] * sides[1], int) and (
         how.size[1] * sides[0] < how.size[0] * sides[1]
@@ -80,18 +77,33 @@ def resample(image: Array, fields: Array, how: Resampling, dtype: np.dtype) -> t
             sources = _count(sides[side])
             taps = (sources - window.origin) * window.step
             in_box = jnp.clip(taps, 0, window.length - 1)
-            matrices[axis] = weights(
-                how.filter, places, in_box, window.length, window.resized, dtype
-            )
+            filters.append(partial(_filter, how.filter, axis, places, in_box, window))
         is_in_box = (taps >= 0) & (taps < window.length)
         is_inside &= _along(is_in_box & (sources >= window.low) & (sources < window.high), axis)
 
     # A weight of zero would not hide a NaN in the padding of a batch.
     values = jnp.where(is_inside, to_unit(image, dtype), 0)
-    for axis, matrix in matrices.items():
-        product = ("yh,hcw->ycw", matrix, values) if axis == 0 else ("hcw,xw->hcx", values, matrix)
-        values = jnp.einsum(*product, precision=lax.Precision.HIGHEST)
+    for filter_side in filters:
+        values = filter_side(values)
     return jnp.where(is_padding, 0, values), is_padding
+
+
+def _filter(
+    how: Filter, axis: int, places: Array, taps: Array, window: Window, values: Array
+) -> Array:
+    """A product with a dense matrix, since the number of taps is not static."""
+
+    def product(places: Array) -> Array:
+        matrix = weights(how, places, taps, window.length, window.resized, values.dtype)
+        terms = ("yh,hcw->ycw", matrix, values) if axis == 0 else ("hcw,xw->hcx", values, matrix)
+        return jnp.einsum(*terms, precision=lax.Precision.HIGHEST)
+
+    entries = places.shape[0] * taps.shape[0]
+    if not isinstance(entries, int) or entries <= _MOST_MATRIX_ENTRIES:
+        return product(places)
+    one_place = jax.checkpoint(lambda place: product(place[None]).squeeze(axis))
+    lines = lax.map(one_place, places, batch_size=_MOST_MATRIX_ENTRIES // len(taps))
+    return jnp.moveaxis(lines, 0, axis)
 
 
 def _count(size: int) -> Array:

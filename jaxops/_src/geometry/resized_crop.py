@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike, HostOrDevice, as_array, as_int
+from jaxops._src.arguments import ArrayLike, as_int, as_int32
 from jaxops._src.geometry.filters import Filter
-from jaxops._src.geometry.resample import Resampling, resample, sides_of
-from jaxops._src.geometry.window import MAX_SIDE, Window
+from jaxops._src.geometry.resample import Resampling, resample
+from jaxops._src.geometry.window import MAX_SIDE, Window, check_sides, sides_of
 from jaxops._src.image import Image, compute_dtype, from_unit
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op, map_examples
@@ -44,18 +44,11 @@ def resized_crop(
     op = "resized_crop"
     picture = Image(op, image).with_planes(channel_axis)
     check_sides(op, sides_of(picture.shape, picture.channels_first))
-    boxes = as_coordinates(op, "box", box)
+    boxes = as_int32(op, "box", box)
     picture.check_batch_prefix("box", boxes.shape, 4)
     how = Filter.checked(op, interpolation, antialias)
     resampling = Resampling(as_size(op, size), picture.channels_first, how)
     return _resized_crop(picture.array, boxes, resampling)
-
-
-def check_sides(op: str, sides: Sequence[int]) -> None:
-    if any(not jax.export.is_symbolic_dim(side) and side > MAX_SIDE for side in sides):
-        raise ValueError(
-            f"{op}: image must have a height and a width of at most {MAX_SIDE}, got {tuple(sides)}"
-        )
 
 
 def as_pair(op: str, name: str, value: Any) -> tuple[int, int]:
@@ -71,15 +64,6 @@ def as_size(op: str, value: Any) -> tuple[int, int]:
     if not all(1 <= side <= MAX_SIDE for side in size):
         raise ValueError(f"{op}: size must be from 1 to {MAX_SIDE}, got {value}")
     return size
-
-
-def as_coordinates(op: str, name: str, value: ArrayLike) -> HostOrDevice:
-    """Integers of any dtype as int32, clamped to ±MAX_SIDE first so that none wraps around."""
-    array = as_array(op, name, value)
-    if not jnp.issubdtype(array.dtype, jnp.integer):
-        raise TypeError(f"{op}: {name} must have an integer dtype, got {array.dtype}")
-    limits = jnp.iinfo(array.dtype)
-    return array.clip(max(limits.min, -MAX_SIDE), min(limits.max, MAX_SIDE)).astype(np.int32)
 
 
 @functools.partial(jax.jit, static_argnums=2, inline=True)

@@ -1,7 +1,9 @@
 """Any run of crops and flips, with at most one resize among them, as twenty integers."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -67,6 +69,18 @@ class Window(NamedTuple):
 
     def _last(self, size: Any) -> Array:
         return self.first + self.direction * (pair(size) - 1)
+
+
+def sides_of(shape: tuple[int, ...], channels_first: bool) -> tuple[int, int]:
+    height, width = shape[-2:] if channels_first else shape[-3:-1]
+    return height, width
+
+
+def check_sides(op: str, sides: Sequence[int], name: str = "image", most: int = MAX_SIDE) -> None:
+    if any(not jax.export.is_symbolic_dim(side) and side > most for side in sides):
+        raise ValueError(
+            f"{op}: {name} must have a height and a width of at most {most}, got {tuple(sides)}"
+        )
 
 
 def pair(values: Any) -> Array:

@@ -161,6 +161,7 @@ class Resampler {
     const RowStride to_next_row = bytes_to_next_row();
     const auto row = [&](int tap) { return advance(column_, tap, to_next_row); };
     each_value(pixels, [](T& value, int, int) { value = 0; });
+    // The rows of the next patch, unless the image is upside down.
     if (const int next = last + lane() % kPatchRows; first < last && next < source_.rows.high) {
       asm volatile("prefetch.global.L1 [%0];" ::"l"(row(next)));
     }

@@ -1,0 +1,13 @@
+"""Every row. A new family of ops joins the benchmarks here."""
+
+import re
+
+from benchmarks import augment, color, compression, one_hot, scalar, space_to_batch
+from benchmarks.row import Row
+
+FAMILIES = (augment, color, one_hot, space_to_batch, scalar, compression)
+
+
+def rows_matching(pattern: str, shrink: int) -> list[Row]:
+    """`shrink` divides the size of their batches."""
+    return [row for f in FAMILIES for row in f.rows(shrink) if re.search(pattern, row.name)]
