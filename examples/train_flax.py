@@ -5,12 +5,14 @@ trained with augmentation can also read them when they are shifted.
 """
 
 import argparse
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
+from flax import linen as nn
+from flax.training.train_state import TrainState
 from jax import Array
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -32,34 +34,26 @@ AUGMENTED = A.Compose(
 )
 
 
-class Network(nnx.Module):
-    def __init__(self, rngs: nnx.Rngs) -> None:
-        self.first = nnx.Conv(1, 16, (5, 5), strides=2, rngs=rngs)
-        self.second = nnx.Conv(16, 32, (3, 3), strides=2, rngs=rngs)
-        self.hidden = nnx.Linear(32 * (SIDE // 4) ** 2, 128, rngs=rngs)
-        self.last = nnx.Linear(128, 10, rngs=rngs)
-
+class Network(nn.Module):
+    @nn.compact
     def __call__(self, images: Array) -> Array:
-        features = nnx.relu(self.second(nnx.relu(self.first(images))))
-        return self.last(nnx.relu(self.hidden(features.reshape(len(images), -1))))
+        features = nn.relu(nn.Conv(16, (5, 5), strides=2)(images))
+        features = nn.relu(nn.Conv(32, (3, 3), strides=2)(features))
+        return nn.Dense(10)(nn.relu(nn.Dense(128)(features.reshape(len(images), -1))))
 
 
 # A pipeline is hashable, so it can be a static argument.
-@nnx.jit(static_argnums=0)
+@partial(jax.jit, static_argnums=0)
 def train_step(
-    view: A.Compose,
-    model: Network,
-    optimizer: nnx.Optimizer,
-    key: Array,
-    batch: tuple[Array, Array],
-) -> None:
-    images, labels = batch
+    view: A.Compose, state: TrainState, key: Array, images: Array, labels: Array
+) -> TrainState:
+    augmented = view(jax.random.fold_in(key, state.step), images)
 
-    def loss(model: Network) -> Array:
-        logits = model(view(key, images))
+    def loss(params: optax.Params) -> Array:
+        logits = state.apply_fn(params, augmented)
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
-    optimizer.update(model, nnx.grad(loss)(model))
+    return state.apply_gradients(grads=jax.grad(loss)(state.params))
 
 
 def main() -> None:
@@ -74,17 +68,18 @@ def main() -> None:
     x, test_x, y, test_y = train_test_split(images, labels, random_state=0, stratify=labels)
     shifted_x = np.pad(test_x, [(0, 0), (1, 0), (1, 0), (0, 0)])[:, :8, :8]
 
+    model, key = Network(), jax.random.key(0)
+    params = model.init(key, PLAIN(key, x[:1]))
+    adam = optax.adam(optax.cosine_decay_schedule(5e-3, steps))
     for name, view in [("plain", PLAIN), ("augmented", AUGMENTED)]:
-        model, rng, key = Network(nnx.Rngs(0)), np.random.default_rng(0), jax.random.key(0)
-        adam = optax.adam(optax.cosine_decay_schedule(5e-3, steps))
-        optimizer = nnx.Optimizer(model, adam, wrt=nnx.Param)
-        for step in trange(steps, desc=name, leave=False):
+        state = TrainState.create(apply_fn=model.apply, params=params, tx=adam)
+        rng = np.random.default_rng(0)
+        for _ in trange(steps, desc=name, leave=False):
             chosen = rng.integers(len(x), size=BATCH)
-            train_step(
-                view, model, optimizer, jax.random.fold_in(key, step), (x[chosen], y[chosen])
-            )
+            state = train_step(view, state, key, x[chosen], y[chosen])
         centred, shifted = (
-            jnp.mean(model(PLAIN(key, test)).argmax(-1) == test_y) for test in (test_x, shifted_x)
+            jnp.mean(state.apply_fn(state.params, PLAIN(key, test)).argmax(-1) == test_y)
+            for test in (test_x, shifted_x)
         )
         print(f"{name}: {centred:.1%} of test digits right, and {shifted:.1%} of shifted ones")
 

@@ -2,6 +2,8 @@ import os
 
 # Test workers share one GPU, so none may take most of its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The workers already fill the cores, and a BLAS's threads spin while they wait.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Timing the candidates for each matrix product takes far longer than the tests.
 os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0 " + os.environ.get("XLA_FLAGS", "")
 

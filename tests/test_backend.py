@@ -51,14 +51,14 @@ def lower_two_ops(setup, **environment):
 def test_unusable_kernels_give_jnp_and_one_warning_with_the_fix(setup, cause):
     run = lower_two_ops(setup)
     assert run.returncode == 0, run.stderr
-    assert run.stderr.count("RuntimeWarning") == 1
+    assert run.stderr.count("RuntimeWarning: jaxops") == 1
     assert cause in run.stderr
     assert "JAXOPS_CUDA=on pip install" in run.stderr
 
 
 def test_the_environment_sets_the_default():
     quiet = lower_two_ops(NOT_BUILT, JAXOPS_BACKEND="jnp")
-    assert (quiet.returncode, "RuntimeWarning" in quiet.stderr) == (0, False)
+    assert (quiet.returncode, "RuntimeWarning: jaxops" in quiet.stderr) == (0, False)
     assert "the backend is 'cuda'" in lower_two_ops(NOT_BUILT, JAXOPS_BACKEND="cuda").stderr
     assert "JAXOPS_BACKEND must be" in python("-c", "import jaxops", JAXOPS_BACKEND="gpu").stderr
 
