@@ -51,6 +51,7 @@ def as_bytes(tree):
     return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree)]
 
 
+@jax.default_device("cpu")  # where the workers are: a GPU's products would round to TF32
 def test_dense_steps_are_optaxs_on_the_whole_batch(rng):
     (params, batch), optimizer = problem(rng), optax.adamw(0.1)
     got, _, metrics = fit(optimizer, None, params, batch, 3)
