@@ -35,7 +35,7 @@ def main() -> None:
     axes.set_xlabel(f"time over the floor, on {report['device']}")
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g×"))
     axes.grid(color="0.9")
-    axes.legend(loc="lower right", fontsize=9)
+    figure.legend(loc="outside upper center", ncols=len(contenders), fontsize=9)
     figure.savefig(options.output, dpi=90)
 
 
