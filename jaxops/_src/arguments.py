@@ -103,6 +103,10 @@ def one_of(op: str, name: str, value: Any, choices: Sequence[str]) -> str:
     return value
 
 
+def compute_dtype(*stored: np.dtype) -> np.dtype:
+    return np.dtype(np.float64 if np.dtype(np.float64) in stored else np.float32)
+
+
 def as_int32(op: str, name: str, value: ArrayLike) -> HostOrDevice:
     """Integers of any dtype, clamped so that none wraps around."""
     array = as_array(op, name, value)

@@ -19,8 +19,13 @@ from jaxops._src.arguments import (
 )
 
 
-def compute_dtype(*stored: np.dtype) -> np.dtype:
-    return np.dtype(np.float64 if np.dtype(np.float64) in stored else np.float32)
+def check_levels(op: str, name: str, values: np.ndarray | Sequence[float] | float) -> None:
+    """Refuses numbers that were surely meant for 0..255."""
+    if (abs(np.asarray(values, float)) > 2).any():
+        raise ValueError(
+            f"{op}: {name} is on the 0..1 scale, for uint8 images too, "
+            f"got {values!s:.80}. Divide it by 255."
+        )
 
 
 def to_unit(image: Array, dtype: np.dtype) -> Array:
@@ -126,12 +131,7 @@ class Image:
 
     def _numbers(self, name: str, value: ArrayLike, is_level: bool) -> HostOrDevice:
         array = as_real_array(self.op, name, value)
-        if is_level and self.dtype == jnp.uint8:
-            values = concrete(array)
-            if values is not None and (abs(values.astype(float)) > 2).any():
-                raise ValueError(
-                    f"{self.op}: {name} is on the 0..1 scale, for uint8 images too, "
-                    f"got {values!s:.80}. Divide it by 255."
-                )
+        if is_level and self.dtype == jnp.uint8 and (values := concrete(array)) is not None:
+            check_levels(self.op, name, values)
         # One dtype for all host numbers: an int and a float then share a compiled program.
         return array.astype(float) if isinstance(array, np.ndarray) else array

@@ -15,6 +15,7 @@ from jaxops._src.augment.planner import Planner
 from jaxops._src.augment.step import Chance, Frame, Step
 from jaxops._src.color.color_steps import Step as ColorStep
 from jaxops._src.color.ops import CONVENTIONS, jitter_steps
+from jaxops._src.image import check_levels
 
 _AMOUNTS = ("brightness", "contrast", "saturation", "hue")
 _FILTER_ROUNDING = 1e-6
@@ -124,11 +125,7 @@ class RandomSolarize(Chance):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(threshold=self._number("threshold", self.threshold, -math.inf))
-        if self.threshold > 2:
-            raise ValueError(
-                f"RandomSolarize: threshold is on the 0..1 scale, for uint8 images too, "
-                f"got {self.threshold:g}. Divide it by 255."
-            )
+        check_levels(self._name, "threshold", max(self.threshold, 0))
 
     def _plan_when(self, planner: Planner, frame: Frame, params: Any, on: Array) -> None:
         # A flat area of bytes may lie at the threshold, where a filter's rounding would speckle it.

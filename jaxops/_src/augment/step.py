@@ -12,6 +12,7 @@ from jax.core import Tracer
 
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.planner import Planner
+from jaxops._src.image import check_levels
 
 
 class Frame(NamedTuple):
@@ -108,11 +109,8 @@ class Step(abc.ABC):
             )
 
     def _check_levels(self, name: str, values: Sequence[float], planner: Planner) -> None:
-        if planner.is_bytes and max(map(abs, values)) > 2:
-            raise ValueError(
-                f"{self._name}: {name} is on the 0..1 scale, for uint8 images too, got {values}. "
-                "Divide it by 255."
-            )
+        if planner.is_bytes:
+            check_levels(self._name, name, values)
 
 
 class Chance(Step):

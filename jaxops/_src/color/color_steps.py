@@ -14,11 +14,12 @@ import numpy as np
 from jax import Array
 from jax.interpreters import ad
 
+from jaxops._src.arguments import compute_dtype
 from jaxops._src.color.hue_derivative import hue_jvp_p
 from jaxops._src.color.kernel_layout import image_call, sums_workspace
 from jaxops._src.color.pixel import Channels, join, split, stored_axis
 from jaxops._src.color.steps import KINDS, clip_to_unit, saturate
-from jaxops._src.image import compute_dtype, from_unit, to_unit
+from jaxops._src.image import from_unit, to_unit
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import HostOrDevice
+from jaxops._src.arguments import HostOrDevice, compute_dtype
 from jaxops._src.color.color_steps import Step, color_steps_p
-from jaxops._src.image import Image, compute_dtype
+from jaxops._src.image import Image
 
 
 class ColorImage(Image):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike
+from jaxops._src.arguments import ArrayLike, compute_dtype
 from jaxops._src.compression.message import (
     BITMAP,
     HEADER_WORDS,
@@ -19,7 +19,6 @@ from jaxops._src.compression.message import (
     check_known_headers,
     encoded_types,
     usable,
-    wide_dtype,
     with_header,
 )
 from jaxops._src.lowering import KernelCall
@@ -78,7 +77,7 @@ def _add_steps(values: Array, magnitude: Array, sign: Array, threshold: Array) -
 
 def _encode(x: Array, threshold: Array) -> list[Array]:
     threshold = usable(threshold)
-    values = x.ravel().astype(wide_dtype(x.dtype))
+    values = x.ravel().astype(compute_dtype(x.dtype))
     level = jnp.where(threshold > 0, threshold, jnp.nan).astype(values.dtype)
     magnitude, sign = abs(values) >= level, values <= -level / 2
     residual = _add_steps(values, magnitude, sign, -level).astype(x.dtype).reshape(x.shape)

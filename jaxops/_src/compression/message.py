@@ -18,6 +18,7 @@ from jaxops._src.arguments import (
     HostOrDevice,
     as_array,
     as_real_array,
+    compute_dtype,
     concrete,
     dtype_of,
 )
@@ -126,10 +127,6 @@ def check_known_headers(op: str, messages: HostOrDevice, kind: int, size: int) -
             )
 
 
-def wide_dtype(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float64 if dtype == np.float64 else np.float32)
-
-
 def usable(threshold: Array) -> Array:
     """The threshold, or 0, which sends nothing."""
     return jnp.where((threshold >= MIN_THRESHOLD) & (threshold < np.inf), threshold, 0)
@@ -149,7 +146,7 @@ def add_messages(
 ) -> Array:
     """Folds `add(flat sums, message, its threshold)` over the messages, starting from `target`."""
     stack = jnp.atleast_2d(messages)
-    sums = target.ravel().astype(wide_dtype(target.dtype))
+    sums = target.ravel().astype(compute_dtype(target.dtype))
 
     def add_one(sums: Array, message: Array) -> tuple[Array, None]:
         threshold = usable(lax.bitcast_convert_type(message[2], jnp.float32))

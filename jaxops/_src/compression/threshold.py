@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike, as_int
+from jaxops._src.arguments import ArrayLike, as_int, compute_dtype
 from jaxops._src.compression.message import (
     HEADER_WORDS,
     MAX_ELEMENTS,
@@ -21,7 +21,6 @@ from jaxops._src.compression.message import (
     check_known_headers,
     encoded_types,
     usable,
-    wide_dtype,
     with_header,
 )
 from jaxops._src.lowering import KernelCall
@@ -93,7 +92,7 @@ def _count_at_most(ascending: Array, limits: Array) -> Array:
 
 def _encode(x: Array, threshold: Array, start: Array, *, capacity: int) -> list[Array]:
     threshold = usable(threshold)
-    values = x.ravel().astype(wide_dtype(x.dtype))
+    values = x.ravel().astype(compute_dtype(x.dtype))
     if x.size == 0:
         values = jnp.zeros(1, values.dtype)  # never sent, but something to index
     level = threshold.astype(values.dtype)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._src.arguments import ArrayLike, as_int, concrete, one_of
+from jaxops._src.arguments import ArrayLike, as_int, compute_dtype, concrete, one_of
 from jaxops._src.geometry.window import MAX_SIDE, check_sides, fold, sides_of
-from jaxops._src.image import Image, compute_dtype, from_unit, to_unit
+from jaxops._src.image import Image, from_unit, to_unit
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 

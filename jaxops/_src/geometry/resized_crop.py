@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike, as_int, as_int32
+from jaxops._src.arguments import ArrayLike, as_int, as_int32, compute_dtype
 from jaxops._src.geometry.filters import Filter
 from jaxops._src.geometry.resample import Resampling, resample
 from jaxops._src.geometry.window import MAX_SIDE, Window, check_sides, sides_of
-from jaxops._src.image import Image, compute_dtype, from_unit
+from jaxops._src.image import Image, from_unit
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op, map_examples
 
