@@ -132,7 +132,7 @@ def test_entries_ascend_over_many_tiles_and_every_run_agrees(backend, rng):
 @each_format
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_stacks_are_added_in_order_and_rounded_once(form, dtype, backend, rng):
-    for workers, size in [(0, 40), (1, 33), (9, 5003)]:
+    for workers, size in [(0, 40), (1, 33), (8, 5003), (9, 5003)]:
         targets = random_values(rng, (2, size), dtype)
         length = form.encode_oracle(targets[0], 1)[0].size
         stack = np.empty((workers, length), np.int32)
@@ -170,7 +170,7 @@ def test_a_header_that_does_not_fit_raises_or_gives_nan(form, dtype, backend, rn
         for value in values:
             bad = good.copy()
             bad[word] = value
-            for messages in (bad, np.stack([good, bad, *[good] * 8])):
+            for messages in (bad, np.stack([good, bad, good]), np.stack([good, bad, *[good] * 8])):
                 with pytest.raises(ValueError, match=rf"decode_{form.name}: .* word {word}.* got"):
                     form.decode(messages, target)
                 assert jnp.isnan(decode(messages, target)).all()

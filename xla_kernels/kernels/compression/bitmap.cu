@@ -39,12 +39,6 @@ struct Words {
   int first;  // the warp's first word, after the header
 };
 
-template <class T>
-__device__ T add_step(T value, bool magnitude, bool sign, T threshold) {
-  if (sign) return value - (magnitude ? threshold : threshold / 2);
-  return magnitude ? value + threshold : value;
-}
-
 template <class Stored>
 __global__ void __launch_bounds__(kMostThreads)
     encode_kernel(const Encoding job, Divisor<int> blocks_per_example) {
@@ -68,7 +62,11 @@ __global__ void __launch_bounds__(kMostThreads)
       const bool magnitude = fabs(values[j]) >= level, sign = values[j] <= -level / 2;
       if (magnitude) word |= kMagnitudeBit << j;
       if (sign) word |= kSignBit << j;
-      values[j] = add_step(values[j], magnitude, sign, -level);
+      if (sign) {
+        values[j] += magnitude ? level : level / 2;
+      } else if (magnitude) {
+        values[j] -= level;
+      }
     }
     vectors[i] = pack_values<Stored>(values);
     word <<= W::shift();
@@ -98,7 +96,7 @@ __global__ void __launch_bounds__(kMostThreads)
 }
 
 template <class Stored, int kAtOnce>
-__global__ void __launch_bounds__(kMostThreads)
+__global__ void __launch_bounds__(kMostThreads, sizeof(Stored) < 8 ? 4 : 2)
     decode_kernel(const Decoding job, Divisor<int> blocks_per_example) {
   using W = Words<Stored>;
   using T = Wide<Stored>;
@@ -137,10 +135,14 @@ __global__ void __launch_bounds__(kMostThreads)
 #pragma unroll
       for (int i = 0; i < W::kVectors; ++i) {
         const unsigned word = __shfl_sync(kWholeWarp, own_words[m], W::word_of(i)) >> W::shift();
+        // Three conditional additions take half the integer instructions of choosing a step.
+        const unsigned signs = word >> kElementsPerWord;
+        const unsigned up = word & ~signs, down = word & signs, half_down = signs & ~word;
 #pragma unroll
         for (int j = 0; j < W::kValues; ++j) {
-          sums[i][j] =
-              add_step(sums[i][j], word & kMagnitudeBit << j, word & kSignBit << j, threshold);
+          if (up >> j & 1) sums[i][j] += threshold;
+          if (down >> j & 1) sums[i][j] -= threshold;
+          if (half_down >> j & 1) sums[i][j] -= threshold / 2;
         }
       }
     }

@@ -1,5 +1,6 @@
 // The threshold decoder. Messages are scattered one launch after another, which fixes the order of
-// the additions: within a message, each element comes once.
+// the additions: within a message, each element comes once. A stack is rounded to a 16-bit target
+// once, so it can't be summed in the result: see sum_by_marks and sum_in_parts.
 #include <algorithm>
 
 #include "common/divisor.cuh"
@@ -13,6 +14,12 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kConvertedPerThread = 8;
 constexpr int kMostBlocksForNan = 512;  // With few entries, more would only slow good messages.
+
+// Two bits for each message of a stack: kUp or kDown if it names the element, and both for NaN.
+using Marks = uint16_t;
+constexpr int kMostMarks = 8;
+constexpr unsigned kUp = 1, kDown = 2;
+constexpr int kMarkedVectors = 2;  // of a thread
 
 // Room for some of each example's elements. A row begins at the next address aligned for T.
 template <class T>
@@ -46,7 +53,8 @@ __global__ void convert_kernel(Rows<From> from, Rows<To> to, int count, Divisor<
   for (int64_t i = place.first; i < count; i += place.stride) target[i] = To(source[i]);
 }
 
-// Adds one message's entries for the `count` elements from `begin` on, which `sums` holds.
+// Adds one message's entries for the `count` elements from `begin` on, which `sums` holds. If it
+// holds Marks, marks them instead.
 template <class Sum>
 __global__ void scatter_kernel(const Decoding job, int64_t worker, Rows<Sum> sums, int begin,
                                int count, Divisor<int> blocks) {
@@ -54,16 +62,55 @@ __global__ void scatter_kernel(const Decoding job, int64_t worker, Rows<Sum> sum
   const int32_t* message =
       job.stacks.data + place.example * job.stacks.stride + worker * job.length;
   Sum* row = sums.row(place.example);
+  constexpr bool kMarks = std::is_same_v<Sum, Marks>;
   if (!header_fits(message, Kind::kThreshold, job.size, job.length)) {
-    for (int64_t i = place.first; i < count; i += place.stride) row[i] = Sum(NAN);
+    for (int64_t i = place.first; i < count; i += place.stride)
+      row[i] = Sum(kMarks ? kUp | kDown : NAN);
     return;
   }
   if (place.first >= message[0]) return;
   const Wide<Sum> threshold = threshold_of(message);
   const int entry = message[kHeaderWords + place.first];
   const int64_t at = int64_t{entry < 0 ? ~entry : entry - 1} - begin;
-  if (0 <= at && at < count)
+  if (at < 0 || at >= count) return;
+  if constexpr (kMarks) {
+    row[at] |= (entry < 0 ? kDown : kUp) << 2 * worker;
+  } else {
     row[at] = Sum(Wide<Sum>(row[at]) + (entry < 0 ? -threshold : threshold));
+  }
+}
+
+// Replaces the result's marks with the target plus their steps.
+template <class Stored>
+__global__ void add_marks_kernel(const Decoding job, Divisor<int> blocks) {
+  constexpr int kValues = kPerVector<Stored>, kStride = kThreads * kValues;
+  const auto [example, block] = blocks.divide(blockIdx.x);
+  const int64_t start = int64_t{example} * job.size;
+  const int32_t* stack = job.stacks.data + example * job.stacks.stride;
+  const Span<Stored, kMarkedVectors, kStride> span(
+      (block * unsigned{kMarkedVectors * kThreads} + threadIdx.x) * kValues, 0, job.size);
+  uint4 vectors[kMarkedVectors], marked[kMarkedVectors];
+  span.load(static_cast<const Stored*>(job.target) + start, vectors);
+  span.load(static_cast<const Stored*>(job.out) + start, marked);
+#pragma unroll
+  for (int i = 0; i < kMarkedVectors; ++i) {
+    float sums[kValues];
+    unsigned marks[kValues];
+    unpack_values<Stored>(vectors[i], sums);
+    unpack_values<Marks>(marked[i], marks);
+#pragma unroll
+    for (int j = 0; j < kValues; ++j) {
+      while (marks[j]) {
+        const int worker = (__ffs(marks[j]) - 1) / 2;
+        const unsigned mark = marks[j] >> 2 * worker & (kUp | kDown);
+        const float threshold = threshold_of(stack + int64_t{worker} * job.length);
+        sums[j] += mark == kUp ? threshold : mark == kDown ? -threshold : NAN;
+        marks[j] ^= mark << 2 * worker;
+      }
+    }
+    vectors[i] = pack_values<Stored>(sums);
+  }
+  span.store(static_cast<Stored*>(job.out) + start, vectors);
 }
 
 template <class From, class To>
@@ -86,7 +133,18 @@ cudaError_t scatter(cudaStream_t stream, const Decoding& job, Rows<Sum> sums, in
   return cudaSuccess;
 }
 
-// Sums a 16-bit target in float32, a part at a time. The result's last two thirds are room for the
+// The result has just the room to note what a few messages do to each element.
+template <class Stored>
+cudaError_t sum_by_marks(cudaStream_t stream, const Decoding& job) {
+  const int64_t row_bytes = job.size * int64_t{sizeof(Marks)};
+  JAXOPS_RETURN_IF_FAILED(cudaMemsetAsync(job.out, 0, job.examples * row_bytes, stream));
+  JAXOPS_RETURN_IF_FAILED(scatter(stream, job, Rows<Marks>{job.out, row_bytes}, 0, job.size));
+  const int blocks = ceil_div(job.size, kThreads * kMarkedVectors * kPerVector<Stored>);
+  return launch(add_marks_kernel<Stored>, {job.examples * blocks, kThreads}, stream, job,
+                Divisor<int>(blocks));
+}
+
+// Sums in float32, a part at a time. The result's last two thirds are room for the
 // sums of its first third, and so on, until what is left fits the workspace.
 template <class Stored>
 cudaError_t sum_in_parts(cudaStream_t stream, const Decoding& job, float* workspace,
@@ -119,7 +177,9 @@ cudaError_t run_decode_threshold(cudaStream_t stream, const Decoding& job, float
   return dispatch(FloatTypes(), job.dtype, [&](auto type) {
     using Stored = typename decltype(type)::type;
     if constexpr (sizeof(Stored) < sizeof(float)) {
-      if (sums_apart(job)) return sum_in_parts<Stored>(stream, job, workspace, workspace_size);
+      if (job.workers > kMostMarks)
+        return sum_in_parts<Stored>(stream, job, workspace, workspace_size);
+      if (sums_apart(job)) return sum_by_marks<Stored>(stream, job);
     }
     const int64_t row_bytes = job.size * int64_t{sizeof(Stored)};
     if (job.out != job.target) {
