@@ -32,6 +32,14 @@ target_include_directories(_jaxops_kernels SYSTEM PRIVATE
 target_compile_options(_jaxops_kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 set_target_properties(_jaxops_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
 
+# A pipeline's kernels switch on the kind of each colour step, and a table takes the fewest branches.
+include(CheckCompilerFlag)
+check_compiler_flag(CUDA --jump-table-density=30 HAS_JUMP_TABLES)
+if(HAS_JUMP_TABLES)
+  set_source_files_properties(xla_kernels/kernels/augment/pass.cu PROPERTIES
+                              COMPILE_OPTIONS --jump-table-density=30)
+endif()
+
 string(JOIN " " ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
 set_source_files_properties(xla_kernels/module.cc PROPERTIES COMPILE_DEFINITIONS
   "JAXOPS_JAXLIB_VERSION=\"${JAXLIB_VERSION}\";JAXOPS_ARCHITECTURES=\"${ARCHITECTURES}\"")

@@ -57,6 +57,15 @@ def test_boxes_inside_across_and_outside_the_edges(interpolation, antialias, bac
         check_crop(image, boxes, (19, 37), axis, interpolation=interpolation, antialias=antialias)
 
 
+@pytest.mark.parametrize(("axis", "antialias"), [(-1, True), (-3, True), (-1, False)])
+def test_bytes_whose_rows_are_enlarged_or_nearly(axis, antialias, backend, rng):
+    """The kernel has a way of its own for these. The columns are enlarged or much reduced."""
+    heights = [1, 2, 5, 14, 21, 40, 41, 42, 43, 44]
+    boxes = np.int32([(*rng.integers(-4, 9, 2), h, w) for h in heights for w in (3, 37, 45, 190)])
+    image = images(rng, (len(boxes), 45, 190), "uint8", 3, axis)
+    check_crop(image, boxes, (42, 37), axis, antialias=antialias)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_random_shapes_formats_boxes_and_sigmas(seed, backend):
     rng = np.random.default_rng(seed)
@@ -138,7 +147,7 @@ def test_empty_images(backend):
     [((37, 301), 23), ((70, 33), 33), ((1, 1), 3), ((2, 3), 9), ((21, 50), 1), ((19, 45), 75)],
 )
 def test_blurs(shape, kernel_size, padding, backend, rng):
-    sigmas = np.float32([0, 0.1, 0.3, 0.8, 1.5, 2.1, 9, np.inf])
+    sigmas = np.float32([0, 0.1, 0.3, 0.5, 0.6, 0.8, 1.2, 1.5, 2.1, 9, np.inf])
     options = {"kernel_size": kernel_size, "padding": padding}
     first = (kernel_size + len(padding)) % len(FORMATS)
     for dtype, channels, axis in (FORMATS[first], FORMATS[first - 1], FORMATS[first - 3]):
@@ -149,9 +158,17 @@ def test_blurs(shape, kernel_size, padding, backend, rng):
         assert_close(got, on_stored(oracle.gaussian_blur, axis)(image, sigmas, **options))
 
 
+NOT_POSITIVE = np.float32([0, -1, np.nan, -np.inf, 1e-40])
+
+
 @pytest.mark.parametrize("kernel_size", [7, 41])
 def test_a_traced_sigma_that_is_not_positive_changes_nothing(kernel_size, backend, rng):
-    image, sigmas = random_image(rng, (5, 6, 7, 3)), np.float32([0, -1, np.nan, -np.inf, 1e-40])
+    image = random_image(rng, (5, 6, 7, 3))
     blur = jax.jit(partial(jaxops.gaussian_blur, kernel_size=kernel_size))
-    np.testing.assert_array_equal(blur(image, sigmas), image)
-    assert not jax.grad(lambda sigmas: (blur(image, sigmas) ** 2).sum())(sigmas).any()
+    np.testing.assert_array_equal(blur(image, NOT_POSITIVE), image)
+
+
+@pytest.mark.parametrize("kernel_size", [7, 41])
+def test_a_sigma_that_is_not_positive_has_no_gradient(kernel_size, rng):
+    blur = partial(jaxops.gaussian_blur, random_image(rng, (5, 6, 7, 3)), kernel_size=kernel_size)
+    assert not jax.jit(jax.grad(lambda sigmas: (blur(sigmas) ** 2).sum()))(NOT_POSITIVE).any()

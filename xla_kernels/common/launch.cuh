@@ -18,7 +18,22 @@ struct Grid {
   int64_t blocks;
   int threads;
   int shared_bytes = 0;
+  // It may start once every block of the kernel before it has called let_next_kernel_start. One of
+  // its own threads must then call wait_for_previous_kernel, for the sake of whatever follows both.
+  bool overlaps_previous = false;
 };
+
+__device__ inline void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+__device__ inline void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
 
 // An empty grid is no error: empty arrays need no case of their own.
 template <class... Parameters, class... Arguments>
@@ -31,6 +46,14 @@ template <class... Parameters, class... Arguments>
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = stream;
+  cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
+  if (grid.overlaps_previous) {
+    cudaFuncAttributes compiled;
+    JAXOPS_RETURN_IF_FAILED(cudaFuncGetAttributes(&compiled, kernel));
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &overlap;
+    config.numAttrs = compiled.ptxVersion >= 90;  // Older code lacks the two calls above.
+  }
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

@@ -11,27 +11,25 @@ template <class T, int kChannels, Input kInput>
 struct Colors {
   // For a whole warp. `means` is null until they are known.
   __device__ void prepare(const Pass& pass, int64_t image, int64_t channel, const T* means) {
-    int count = 0;
-    bool all_finite = true;
-    if (lane() == 0) before_mean = -1;
-    __syncwarp();
-#pragma unroll 1
-    for (int is_after = 0; is_after < 2; ++is_after) {
-      const color::StepList& list = is_after ? pass.after_blur : pass.before_blur;
-      if (lane() == 0) before_blur = count;
-      if (list.count == 0) continue;
-      const auto step = color::step_of_lane<T, kChannels>(list, image, channel, means);
-      const bool runs = step.kind != color::StepKind::kSkip;
-      const unsigned running = __ballot_sync(kWholeWarp, runs);
-      const int turn = count + __popc(running & ((1u << lane()) - 1));
-      if (runs) steps[turn] = step;
-      if (color::needs_mean(step.kind)) before_mean = turn;
-      count += __popc(running);
+    const bool is_after = lane() >= color::kMaxSteps;
+    const auto step =
+        color::step_at<T, kChannels>(is_after ? pass.after_blur : pass.before_blur,
+                                     lane() - is_after * color::kMaxSteps, image, channel, means);
+    const bool runs = step.kind != color::StepKind::kSkip;
+    const unsigned running = __ballot_sync(kWholeWarp, runs);
+    const auto running_before = [&](int lane) { return __popc(running & ((1u << lane) - 1)); };
+    if (runs) steps[running_before(lane())] = step;
+    bool finite = true;
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) all_finite &= isfinite(step.a[c] + step.b[c]);
+    for (int c = 0; c < kChannels; ++c) finite &= isfinite(step.a[c] + step.b[c]);
+    finite = __all_sync(kWholeWarp, finite);
+    const unsigned with_mean = __ballot_sync(kWholeWarp, color::needs_mean(step.kind));
+    if (lane() == 0) {
+      before_mean = with_mean ? running_before(__ffs(with_mean) - 1) : -1;
+      before_blur = running_before(color::kMaxSteps);
+      all = __popc(running);
+      is_finite = finite;
     }
-    all_finite = __all_sync(kWholeWarp, all_finite);
-    if (lane() == 0) all = count, is_finite = all_finite;
     __syncwarp();
   }
 

@@ -28,25 +28,25 @@ class Gaussian {
   T sigma_;
 };
 
-// Taps are used a run at a time, so a reach is rounded up to half a run on each side.
+// How many runs of pixels a run of results needs, after its first.
 constexpr int runs_for(int reach) { return (2 * reach + kRun - 1) / kRun; }
-constexpr int margin_of(int runs) { return runs * kRun / 2; }
 
-// Sets results[i] to the sum of weight t times pixel i + t, for t from 0 to `runs` * kRun. The two
+// Sets results[i] to the sum of weight t times pixel i + t, for t from 0 to twice `reach`. The two
 // functions fill an array with the n-th run of pixels, or of weights.
 template <class T, int kChannels, class LoadPixels, class LoadWeights>
-__device__ __forceinline__ void convolve(int runs, LoadPixels load_pixels, LoadWeights load_weights,
-                                         Pixels<T, kChannels>& results) {
+__device__ __forceinline__ void convolve(int reach, LoadPixels load_pixels,
+                                         LoadWeights load_weights, Pixels<T, kChannels>& results) {
   Pixels<T, kChannels> earlier, later;
   T weights[kRun];
   load_pixels(0, earlier);
   load_weights(0, weights);
   each_value(results, [&](T& sum, int i, int c) { sum = weights[0] * earlier[i][c]; });
 #pragma unroll 1
-  for (int run = 1; run <= runs; ++run) {
+  for (int run = 1; run <= runs_for(reach); ++run) {
     load_pixels(run, later);
 #pragma unroll
     for (int t = 1; t <= kRun; ++t) {
+      if (t % 2 == 1 && t > 1 && (run - 1) * kRun + t > 2 * reach) return;
       if (t == kRun) load_weights(run, weights);
       each_value(results, [&](T& sum, int i, int c) {
         sum += weights[t % kRun] * (i + t < kRun ? earlier : later)[(i + t) % kRun][c];

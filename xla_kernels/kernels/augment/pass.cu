@@ -8,6 +8,7 @@
 #include "common/sum.cuh"
 #include "kernels/augment/colors.cuh"
 #include "kernels/augment/gaussian.cuh"
+#include "kernels/augment/outlet.cuh"
 #include "kernels/augment/resample.cuh"
 
 namespace jaxops::augment {
@@ -66,29 +67,32 @@ struct Piece {
 };
 
 template <class T>
-__device__ int blur_runs(const Blur& blur, int64_t image) {
-  return runs_for(
-      Gaussian<T>(blur, image).reach(max(blur.vertical_radius, blur.horizontal_radius)));
+__device__ int blur_reach(const Blur& blur, int64_t image) {
+  return Gaussian<T>(blur, image).reach(max(blur.vertical_radius, blur.horizontal_radius));
 }
 
 enum class Phase { kSum, kWrite };
 
 // `sums` are the partial sums to write, or the means to read.
 template <Phase kPhase, class T, int kChannels, Input kInput>
-__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize,
-                                  kInput == Input::kInterleavedBytes ? 6 : 5)
+__global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, 5)
     sharp_kernel(const __grid_constant__ Pass pass, const __grid_constant__ Pieces pieces,
                  T* sums) {
   __shared__ struct {
     Patch<T, kChannels> patch;
     Colors<T, kChannels, kInput> colors;
     Source<T> source;
+    T* own_sums;  // Kept here, or the compiler would find the piece a second time.
   } of_warps[kWarpsPerBlock];
-  auto& [patch, colors, source] = of_warps[warp_in_block()];
+  auto& [patch, colors, source, own_sums] = of_warps[warp_in_block()];
   const int64_t index = warp_in_grid();
   if (index >= pieces.count) return;
+  if (kPhase == Phase::kWrite && index == pieces.count - 1) wait_for_previous_kernel();
   const Piece<kChannels> piece(pass, pieces, index);
-  if (kPhase == Phase::kWrite && blur_runs<T>(pass.blur, piece.image) > 0) return;
+  if (kPhase == Phase::kWrite && blur_reach<T>(pass.blur, piece.image) > 0) return;
+  const int64_t per_plane = pieces.bands.value() * pieces.strips.value();
+  if (kPhase == Phase::kSum && lane() == 0)
+    own_sums = sums + piece.index_of_mean(pass) * per_plane + piece.in_plane;
   const T* means = kPhase == Phase::kWrite && sums ? sums + piece.index_of_mean(pass) : nullptr;
   colors.prepare(pass, piece.image, piece.channel, means);
   const int steps = kPhase == Phase::kSum ? colors.before_mean : colors.all;
@@ -98,6 +102,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize,
   if (steps >= 0) {
     source.prepare(pass, piece.image, piece.channel);
     Resampler<T, kChannels, kInput> resampler(pass, source, min(column, pass.out.width - 1));
+    Outlet<T, kChannels> outlet(pass.out, piece.out_start, piece.top, piece.left);
     const auto row_at = [&](int done) { return min(piece.top + done, piece.bottom - 1); };
 #pragma unroll 1
     for (int top = piece.top; top < piece.bottom; top += kPatchRows) {
@@ -106,7 +111,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize,
       colors.run(0, steps, pixels);
       if constexpr (kPhase == Phase::kWrite) {
         patch.put_column(pixels, patch.interleaves(pass.out));
-        patch.flush(pass.out, piece.out_start, top, piece.left);
+        outlet.write(patch, piece.bottom - top);
       } else {
         each_value(pixels, [&](T value, int i, int c) {
           if (i < piece.bottom - top) sum[c] += value;
@@ -115,11 +120,10 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize,
     }
   }
   if constexpr (kPhase == Phase::kSum) {
-    const int64_t per_plane = pieces.bands.value() * pieces.strips.value();
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
       const T total = warp_sum(column < pass.out.width ? sum[c] : 0);
-      if (lane() == 0) sums[(piece.index_of_mean(pass) + c) * per_plane + piece.in_plane] = total;
+      if (lane() == 0) own_sums[c * per_plane] = total;
     }
   }
 }
@@ -142,8 +146,9 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
   __shared__ Colors<T, kChannels, kInput> colors;
   __shared__ Source<T> sources[kMostBlurWarps];
   __shared__ __align__(16) T weights[2][2 * kMaxRadius + kRun];  // down, and across
+  let_next_kernel_start();
   const Piece<kChannels> piece(pass, pieces, blockIdx.x);
-  const int runs = blur_runs<T>(pass.blur, piece.image), margin = margin_of(runs);
+  const int margin = blur_reach<T>(pass.blur, piece.image), runs = runs_for(margin);
   if (runs == 0) return;
   const int warp = warp_in_block(), warps = blockDim.x / kWarpSize;
   sources[warp].prepare(pass, piece.image, piece.channel);
@@ -177,12 +182,14 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     return fold(piece.top - margin + done, pass.out.height, pass.blur.edge);
   };
 
+  Outlet<T, kChannels> outlet(pass.out, piece.out_start, piece.top, left);
+
   int slot = 0;
 #pragma unroll 1
-  for (int top = piece.top - 2 * margin; top < piece.bottom; top += kPatchRows) {
+  for (int top = piece.top - runs * kRun; top < piece.bottom; top += kPatchRows) {
     Pixels<T, kChannels> pixels;
     Patch& newest = ring[slot * warps + warp];
-    resampler.read(top - piece.top + 2 * margin, row_at, pixels, newest);
+    resampler.read(top - piece.top + runs * kRun, row_at, pixels, newest);
     colors.run(0, colors.before_blur, pixels);
     newest.put_column(pixels, false);
     slot = next(slot);
@@ -192,7 +199,7 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
       const auto load_weights = [&](int run, T(&taps)[kRun]) {
         load_run(weights[axis] + run * kRun, taps);
       };
-      convolve(runs, load_pixels, load_weights, pixels);
+      convolve(margin, load_pixels, load_weights, pixels);
     };
     blur(0, [&](int run, Pixels<T, kChannels>& loaded) {
       const Patch& patch =
@@ -219,7 +226,7 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     if (writes) {
       colors.run(colors.before_blur, colors.all, pixels);
       oldest->put_run(pixels, Patch::interleaves(pass.out));
-      oldest->flush(pass.out, piece.out_start, top, left);
+      outlet.write(*oldest, piece.bottom - top);
     }
   }
 }
@@ -251,7 +258,7 @@ cudaError_t launch_blur(cudaStream_t stream, const Pass& pass, const T* means) {
 template <class T, int kChannels, Input kInput = Input::kAny>
 cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray workspace) {
   const Pieces pieces(pass, kChannels, 1, 8, kEnoughWarps);
-  const Grid grid = {ceil_div(pieces.count, kWarpsPerBlock), kWarpsPerBlock * kWarpSize};
+  Grid grid = {ceil_div(pieces.count, kWarpsPerBlock), kWarpsPerBlock * kWarpSize};
   T* means = nullptr;
   if (color::has_mean(pass.before_blur)) {
     const int64_t count = pass.images * pass.channels;
@@ -263,8 +270,11 @@ cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray works
     const T per_pixel = 1.0 / pass.out.height / pass.out.width;
     JAXOPS_RETURN_IF_FAILED(sum_rows(stream, means + count, count, per_plane, per_pixel, means));
   }
-  if (pass.blur.sigma.data)
+  if (pass.blur.sigma.data) {
     JAXOPS_RETURN_IF_FAILED((launch_blur<T, kChannels, kInput>(stream, pass, means)));
+    // The blur's last blocks leave much of the GPU idle, and no image is in both launches.
+    grid.overlaps_previous = true;
+  }
   return launch(sharp_kernel<Phase::kWrite, T, kChannels, kInput>, grid, stream, pass, pieces,
                 means);
 }

@@ -1,4 +1,4 @@
-// A warp's patch of pixels in shared memory, and its way out to the result.
+// A warp's patch of pixels in shared memory.
 #pragma once
 
 #include "common/launch.cuh"
@@ -57,63 +57,20 @@ struct alignas(16) Patch {
   }
 
   __device__ __forceinline__ void put_run(const Pixels<T, kChannels>& pixels, bool interleaved) {
+    const auto put = [&](auto place, auto value) {
 #pragma unroll
-    for (int first = 0; first < kRun * kChannels; first += 4) {
-      Four<T> four;
-#pragma unroll
-      for (int i = first; i < first + 4; ++i) {
-        four.values[i % 4] =
-            interleaved ? pixels[i / kChannels][i % kChannels] : pixels[i % kRun][i / kRun];
+      for (int i = 0; i < kRun * kChannels; i += 4) {
+        reinterpret_cast<Four<T>&>(rows[row_of_run()][place(i)]) = {value(i), value(i + 1),
+                                                                    value(i + 2), value(i + 3)};
       }
-      const int at = interleaved ? column_of_run() * kChannels + first
-                                 : first / kRun * kPatchColumns + column_of_run() + first % kRun;
-      reinterpret_cast<Four<T>&>(rows[row_of_run()][at]) = four;
+    };
+    if (interleaved) {
+      put([](int i) { return column_of_run() * kChannels + i; },
+          [&](int i) { return pixels[i / kChannels][i % kChannels]; });
+    } else {
+      put([](int i) { return i / kRun * kPatchColumns + column_of_run() + i % kRun; },
+          [&](int i) { return pixels[i % kRun][i / kRun]; });
     }
-  }
-
-  // Writes what was put here to `out`, where its first channel begins at `start`. A lane takes four
-  // values of each row.
-  __device__ __forceinline__ void flush(const Images& out, int64_t start, int top, int left) const {
-    const int height = min(out.height - top, kPatchRows);
-    const int width = min(out.width - left, kPatchColumns);
-    const int value = 4 * lane(), channel = value / kPatchColumns, column = value % kPatchColumns;
-    const bool interleaved = interleaves(out);
-    const int count = interleaved ? width * kChannels - value : width - column;
-    const int64_t stride = interleaved ? 1 : out.column_stride;
-    start += top * out.row_stride + left * out.column_stride +
-             (interleaved ? value : channel * out.channel_stride + column * stride);
-    __syncwarp();
-    dispatch(StoredTypes<T>(), out.dtype, [&](auto type) {
-      using Stored = typename decltype(type)::type;
-      if (channel >= kChannels) return;
-      Stored* target = static_cast<Stored*>(out.data) + start;
-      const auto converted = [&](int row) {
-        const Four<T> four = reinterpret_cast<const Four<T>&>(rows[row][value]);
-        Four<Stored> stored;
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          color::from_unit<color::AnyFormat<T>>(four.values[i], stored.values[i]);
-        }
-        return stored;
-      };
-      if (count >= 4 && stride == 1 && out.row_stride % 4 == 0 && height == kPatchRows &&
-          reinterpret_cast<uintptr_t>(target) % alignof(Four<Stored>) == 0) {
-#pragma unroll
-        for (int row = 0; row < kPatchRows; ++row, target += out.row_stride) {
-          *reinterpret_cast<Four<Stored>*>(target) = converted(row);
-        }
-        return;
-      }
-#pragma unroll 1
-      for (int row = 0; row < height; ++row, target += out.row_stride) {
-        const Four<Stored> stored = converted(row);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          if (i < count) target[i * stride] = stored.values[i];
-        }
-      }
-    });
-    __syncwarp();
   }
 };
 

@@ -1,6 +1,7 @@
 // Resamples a patch straight from global memory, a column to a lane. Each source row is filtered
 // across once, and then added to all the patch's rows with their weights for it, most of them zero.
-// Those wasted multiplications buy a loop that keeps no source pixel, whatever the scale.
+// Those wasted multiplications buy a loop that keeps no source pixel, whatever the scale. Bytes,
+// whose limit is instructions, have a shorter way for rows that are enlarged.
 #pragma once
 
 #include "kernels/augment/patch.cuh"
@@ -81,9 +82,11 @@ class Resampler {
       source_.of_rows[lane()] = taps;
       __syncwarp();
     }
-    const Taps<T> down = source_.of_rows[done % kWarpSize + lane() % kPatchRows];
+    const Taps<T> down = source_.of_rows[unsigned(done) % kWarpSize + lane() % kPatchRows];
     if (geometry_.filter == Filter::kNearest) {
       copy(down, pixels);
+    } else if (kBytes && only_enlarges(down)) {
+      enlarge(down, pixels, scratch.rows[0]);
     } else {
       filter(down, pixels, scratch.rows[0]);
     }
@@ -154,6 +157,57 @@ class Resampler {
     });
   }
 
+  // Whether each row of the patch lies between two source rows, at most one below the last one's.
+  __device__ bool only_enlarges(const Taps<T>& down) const {
+    if (geometry_.filter != Filter::kLinear) return false;
+    const unsigned step = down.last - __shfl_up_sync(kWholeWarp, down.last, 1, kPatchRows);
+    return __all_sync(kWholeWarp, down.any() & (down.last - down.first <= 2) & (step <= 1));
+  }
+
+  // Filters each row's lower source row across. Its upper one is then among those of the last row.
+  __device__ __forceinline__ void enlarge(const Taps<T>& down, Pixels<T, kChannels>& pixels,
+                                          T* scratch) {
+    struct alignas(16) Between {
+      T upper_weight, lower_weight;
+      int lower;
+    };
+    const auto weight = [&](int tap) {
+      return source_.rows.linear(tap, down.centre) * down.per_total;
+    };
+    const int lower = down.last - 1;
+    Between* between = reinterpret_cast<Between*>(scratch);
+    if (lane() < kPatchRows) {
+      between[lane()] = {down.first < lower ? weight(down.first) : 0, weight(lower), lower};
+    }
+    __syncwarp();
+    const RowStride to_next_row = bytes_to_next_row();
+    const char* rows[kRun + 1] = {
+        advance(column_, max(between[0].lower - 1, source_.rows.low), to_next_row)};
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) rows[i + 1] = advance(column_, between[i].lower, to_next_row);
+    prefetch_from(between[kRun - 1].lower + 1, to_next_row);
+    T sums[kRun + 1][kChannels] = {};
+    filter_across(rows, sums);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      const bool stays = i > 0 && between[i].lower == between[i - 1].lower;
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) {
+        if (stays) sums[i][c] = sums[i - 1][c];
+        pixels[i][c] =
+            fma(between[i].lower_weight, sums[i + 1][c], between[i].upper_weight * sums[i][c]);
+      }
+    }
+    __syncwarp();
+  }
+
+  // The rows of the next patch, unless the image is upside down.
+  __device__ void prefetch_from(int first, RowStride to_next_row) const {
+    if (const int tap = first + lane() % kPatchRows; tap < source_.rows.high) {
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(advance(column_, tap, to_next_row)));
+    }
+  }
+
   __device__ __forceinline__ void filter(const Taps<T>& down, Pixels<T, kChannels>& pixels,
                                          T* weights) {
     const int first = __reduce_min_sync(kWholeWarp, down.any() ? down.first : kMaxSide);
@@ -161,10 +215,7 @@ class Resampler {
     const RowStride to_next_row = bytes_to_next_row();
     const auto row = [&](int tap) { return advance(column_, tap, to_next_row); };
     each_value(pixels, [](T& value, int, int) { value = 0; });
-    // The rows of the next patch, unless the image is upside down.
-    if (const int next = last + lane() % kPatchRows; first < last && next < source_.rows.high) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(row(next)));
-    }
+    if (first < last) prefetch_from(last, to_next_row);
 #pragma unroll 1
     for (int top = first; top < last; top += kRowsAtOnce) {
       const int tap = top + lane() / kPatchRows;
@@ -195,8 +246,9 @@ class Resampler {
     }
   }
 
-  __device__ __forceinline__ void filter_across(const char* (&rows)[kRowsAtOnce],
-                                                T (&sums)[kRowsAtOnce][kChannels]) {
+  template <int kRows>
+  __device__ __forceinline__ void filter_across(const char* (&rows)[kRows],
+                                                T (&sums)[kRows][kChannels]) {
 #pragma unroll 1
     for (int from = 0;;) {
       with_format([&](auto type, auto column_stride, auto channel_stride) {
@@ -206,7 +258,7 @@ class Resampler {
           if (from + i >= taps_across()) break;
           const T weight = source_.weights_across[i][lane()];
 #pragma unroll
-          for (int r = 0; r < kRowsAtOnce; ++r) {
+          for (int r = 0; r < kRows; ++r) {
             const auto* pixel = reinterpret_cast<const Value*>(rows[r]) + i * column_stride;
 #pragma unroll
             for (int c = 0; c < kChannels; ++c) {

@@ -41,12 +41,12 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t start = image * lines.image_stride + outer * lines.size * stride + inner;
   const int first = run_in_line * kRun;
   const Gaussian<T> gaussian(blur, image);
-  const int reach = gaussian.reach(lines.radius), runs = runs_for(reach), margin = margin_of(runs);
+  const int reach = gaussian.reach(lines.radius);
 
   Pixels<T, 1> results;
   T total = 0, own_weight;
   const auto load_values = [&](int run, Pixels<T, 1>& values) {
-    const int from = first - margin + run * kRun;
+    const int from = first - reach + run * kRun;
     if (0 <= from && from + kRun <= lines.size) {
       const From* value = source + start + from * stride;
 #pragma unroll
@@ -61,11 +61,11 @@ __global__ void __launch_bounds__(kThreads)
   };
   const auto load_weights = [&](int run, T(&weights)[kRun]) {
     const int tap = run * kRun;
-    if (tap % kWarpSize == 0) total += own_weight = gaussian.weight(tap + lane() - margin, reach);
+    if (tap % kWarpSize == 0) total += own_weight = gaussian.weight(tap + lane() - reach, reach);
 #pragma unroll
     for (int i = 0; i < kRun; ++i) weights[i] = __shfl_sync(kWholeWarp, own_weight, tap + i);
   };
-  convolve(runs, load_values, load_weights, results);
+  convolve(reach, load_values, load_weights, results);
   const T per_total = 1 / warp_sum(total);
   if (thread >= lines.threads_per_image) return;
 #pragma unroll

@@ -74,18 +74,17 @@ struct FilteredAxis : Axis {
     per_unit = copies ? 0 : T{1} / unit;
   }
 
-  // Before it is divided by the sum of them all.
+  // Weights, before they are divided by the sum of them all.
+  __device__ T linear(int tap, unsigned centre) const { return 1 - distance(tap, centre); }
+
   __device__ __forceinline__ T weight(int tap, unsigned centre, const Geometry& geometry) const {
-    const auto distance = [&](int at) {
-      return fabs(T(int(unsigned(2 * at + 1) * resized - centre))) * per_unit;
-    };
-    if (geometry.filter != Filter::kCubic) return 1 - distance(tap);
-    if (geometry.antialias) return cubic(distance(tap), -0.5);
+    if (geometry.filter != Filter::kCubic) return linear(tap, centre);
+    if (geometry.antialias) return cubic(distance(tap, centre), -0.5);
     // This one alone repeats the box's edge, where the others weigh what is left up.
     const int from = tap == 0 ? -2 : tap, to = tap == length - 1 ? tap + 2 : tap;
     T sum = 0;
 #pragma unroll 1
-    for (int repeat = from; repeat <= to; ++repeat) sum += cubic(distance(repeat), -0.75);
+    for (int repeat = from; repeat <= to; ++repeat) sum += cubic(distance(repeat, centre), -0.75);
     return sum;
   }
 
@@ -93,6 +92,10 @@ struct FilteredAxis : Axis {
   T per_unit;
 
  private:
+  __device__ T distance(int tap, unsigned centre) const {
+    return fabs(T(int(unsigned(2 * tap + 1) * resized - centre))) * per_unit;
+  }
+
   static __device__ T cubic(T x, T a) {
     const T near = ((a + 2) * x - (a + 3)) * x * x + 1, far = a * (x - 1) * (x - 2) * (x - 2);
     return x < 1 ? near : x < 2 ? far : 0;

@@ -19,8 +19,8 @@ struct Sums {
 template <Phase kPhase, class T, int kChannels>
 __device__ int ready_steps(const StepList& list, int64_t image, const T* means,
                            ReadyStep<T>* ready) {
-  const ReadyStep<T> step = step_of_lane<T, kChannels>(
-      list, image, 0, kPhase == Phase::kWrite ? means + image * kChannels : nullptr);
+  const ReadyStep<T> step = step_at<T, kChannels>(
+      list, lane(), image, 0, kPhase == Phase::kWrite ? means + image * kChannels : nullptr);
   if (lane() < list.count) ready[lane()] = step;
   if (kPhase == Phase::kWrite) return list.count;
   return __ffs(__ballot_sync(kWholeWarp, needs_mean(step.kind))) - 1;

@@ -140,15 +140,19 @@ __device__ ReadyStep<T> make_ready(const Step& step, int64_t image, int64_t firs
   return ready;
 }
 
-// For a whole warp: lane i gets the step that `image` runs at turn i, which may be a skip.
+// For a whole warp: the step that `image` runs at this lane's turn, which may be a skip. The lanes
+// that share a list have its turns in order, from 0.
 template <class T, int kChannels>
-__device__ ReadyStep<T> step_of_lane(const StepList& list, int64_t image, int64_t first_channel,
-                                     const T* means) {
-  int which = lane();
-  if (list.order.data && which < list.count) which = read_parameter<int>(list.order, image, which);
-  const bool repeated = list.order.data && __ffs(__match_any_sync(kWholeWarp, which)) - 1 != lane();
-  if (lane() >= list.count || which < 0 || which >= list.count || repeated)
-    return {StepKind::kSkip};
+__device__ ReadyStep<T> step_at(const StepList& list, int turn, int64_t image,
+                                int64_t first_channel, const T* means) {
+  const bool is_ordered = list.order.data && turn < list.count;
+  const int which = is_ordered ? read_parameter<int>(list.order, image, turn) : turn;
+  bool exists = 0 <= which && which < list.count;
+  if (__any_sync(kWholeWarp, is_ordered)) {
+    const unsigned alike = __match_any_sync(kWholeWarp, exists ? lane() - turn + which : -1);
+    exists &= __ffs(alike) - 1 == lane();
+  }
+  if (!exists) return {StepKind::kSkip};
   return make_ready<T, kChannels>(list.steps[which], image, first_channel, means);
 }
 
