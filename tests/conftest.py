@@ -1,3 +1,4 @@
+import collections
 import os
 
 # Test workers share one GPU, so none may take most of its memory.
@@ -15,6 +16,24 @@ import jaxops
 
 jax.config.update("jax_num_cpu_devices", 4)
 ON_GPU = jax.default_backend() == "gpu"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, help="run only this many cases of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (most := config.getoption("cases")):
+        return
+    by_test = collections.defaultdict(list)
+    for item in items:
+        by_test[item.path, item.originalname].append(item)
+    chosen = {
+        cases[i]
+        for cases in by_test.values()
+        for i in np.linspace(0, len(cases) - 1, most, dtype=int)
+    }
+    items[:] = [item for item in items if item in chosen or item.get_closest_marker("every_case")]
 
 
 def pytest_report_header():

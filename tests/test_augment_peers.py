@@ -20,6 +20,8 @@ T = pytest.importorskip("torchvision.transforms.v2")
 torch = pytest.importorskip("torch")
 F = T.functional
 
+pytestmark = pytest.mark.every_case
+
 KEY = jax.random.key(0)
 # torchvision finds its filters' weights in float32, and its grey has 0.2989 of red.
 GEOMETRY, COLOUR = 3e-5, 2e-4

@@ -32,6 +32,7 @@ def stacked(case, rng, count, batch=2):
     return [np.stack(values) for values in zip(*calls, strict=True)]
 
 
+@pytest.mark.every_case
 @each(CASES)
 def test_matches_the_oracle(case, backend, rng):
     args = case.arguments(rng, 3)

@@ -26,6 +26,8 @@ from tests.cases.compression import formats
 from tests.sharded import COLLECTIVES, collective_sizes, modes_of, shard
 from tests.support import kernel_calls, lower_for_cuda
 
+pytestmark = pytest.mark.every_case
+
 IMAGINARY_CARD = """
 gpu_device_info {
   threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
@@ -189,7 +191,7 @@ def test_a_codecs_workspace_is_small(form, dtype, gpus):
     x = jax.ShapeDtypeStruct((1000, 10_001), dtype)
     encode = partial(form.encode, threshold=0.5)
     message = jax.eval_shape(encode, x).message
-    stack = jax.ShapeDtypeStruct((8, message.size), "int32")
+    stack = jax.ShapeDtypeStruct((9, message.size), "int32")
     for call in [(encode, x), (form.decode, message, x), (form.decode, stack, x)]:
         temporaries = compile_for_one(gpus, *call).memory_analysis().temp_size_in_bytes
         assert temporaries < 0.05 * x.size * x.dtype.itemsize

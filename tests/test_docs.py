@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import pytest
 
 import jaxops
@@ -20,7 +18,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code):
-    exec(code, {"jax": jax, "jnp": jnp, "jaxops": jaxops})
+    exec(code, {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

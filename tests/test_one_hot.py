@@ -97,3 +97,8 @@ def test_label_smoothing_has_a_gradient_and_float_indices_have_none(backend):
     in_indices, in_amount = jax.grad(total, (0, 1))(np.float32([3, 7]), 0.1)
     np.testing.assert_array_equal(in_indices, 0)
     np.testing.assert_allclose(in_amount, -8 + (7 + 15) / 3, rtol=1e-5)
+
+
+def test_a_list_that_mixes_arrays_with_a_huge_int_is_refused():
+    with pytest.raises(ValueError, match="one_hot: indices"):
+        jaxops.one_hot([2**32, jnp.int32(1)], 2)

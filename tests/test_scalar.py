@@ -114,6 +114,7 @@ def test_a_list_of_python_ints_that_would_wrap_is_refused():
 
 def test_an_integer_exponent_keeps_its_parity(backend):
     assert scalar.power(jnp.array([-1], jnp.bfloat16), np.int32(257)).tolist() == [-1]
+    assert scalar.power_derivative(jnp.array([-1], jnp.bfloat16), np.int32(257)).tolist() == [256]
 
 
 def test_a_symbolic_size_is_a_scalar():

@@ -33,7 +33,7 @@ def as_array(op: str, name: str, value: Any) -> HostOrDevice:
     try:
         on_device = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value))
         array = jnp.asarray(value) if on_device else np.asarray(value)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{op}: {name} must be an array, but {error}") from error
     if not _is_numeric(array.dtype):
         raise TypeError(f"{op}: {name} must be a number or an array of them, got {value!r:.80}")
@@ -46,6 +46,11 @@ def as_real_array(op: str, name: str, value: ArrayLike) -> HostOrDevice:
     if not (jnp.issubdtype(array.dtype, jnp.integer) or jnp.issubdtype(array.dtype, jnp.floating)):
         raise TypeError(f"{op}: {name} must have an integer or float dtype, got {array.dtype}")
     return array
+
+
+def check_float(op: str, name: str, dtype: Any) -> None:
+    if dtype not in FLOAT_DTYPES:
+        raise TypeError(f"{op}: {name} must be float16, bfloat16, float32 or float64, got {dtype}")
 
 
 def dtype_of(array: HostOrDevice) -> Any:

@@ -107,9 +107,9 @@ def test_each_family_of_scalar_ops(name, rng):
 def test_codecs(form, rng):
     x = random_values(rng, 40_003, "bfloat16")
     check_repeats(lambda x: form.encode(x, 2.5), x)
-    stack = np.stack([form.encode_oracle(x, threshold)[0] for threshold in (2.5, 2.7)])
-    check_repeats(form.decode, stack, x)
-    check_repeats(form.decode, stack[0], x)
+    stack = np.stack([form.encode_oracle(x, level)[0] for level in np.linspace(2.5, 2.7, 9)])
+    for messages in (stack[0], stack[:2], stack):
+        check_repeats(form.decode, messages, x)
 
 
 @pytest.mark.parametrize("form", formats(capacity=3), ids=lambda form: form.name)
@@ -120,7 +120,7 @@ def test_the_longest_message(form):
     def round_trip():
         x = jnp.concatenate([jnp.zeros(size - 2, jnp.bfloat16), jnp.array([2, -1], jnp.bfloat16)])
         message, residual, count = form.encode(x, 1)
-        twice = form.decode(jnp.stack([message, message]), residual)
-        return count, twice[-3:], jnp.count_nonzero(twice)
+        sums = [form.decode(jnp.stack([message] * workers), residual) for workers in (2, 9)]
+        return count, *(y[-3:] for y in sums), *map(jnp.count_nonzero, sums)
 
-    assert [part.tolist() for part in round_trip()] == [2, [0, 3, -2], 2]
+    assert [part.tolist() for part in round_trip()] == [2, [0, 3, -2], [0, 10, -9], 2, 2]

@@ -47,7 +47,7 @@ def _hue_derivatives(x):
 
 def _round_trip(form, x):
     message, residual, count = form.encode(x, 2.5)
-    return message, count, form.decode(jnp.stack([message, message]), residual)
+    return message, count, [form.decode(jnp.stack([message] * n), residual) for n in (2, 9)]
 
 
 # The scalar ops of one family share a kernel.

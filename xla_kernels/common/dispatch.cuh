@@ -21,6 +21,10 @@ struct TypeList {};
 using AllTypes = TypeList<float, int32_t, __nv_bfloat16, uint8_t, bool, __half, int8_t, int16_t,
                           uint16_t, uint32_t, int64_t, uint64_t, double>;
 
+// The float type in which values of a stored type are computed.
+template <class Stored>
+using Wide = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
+
 template <class... As, class... Bs>
 constexpr TypeList<As..., Bs...> operator+(TypeList<As...>, TypeList<Bs...>) {
   return {};

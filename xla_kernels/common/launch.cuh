@@ -49,10 +49,13 @@ template <class... Parameters, class... Arguments>
   cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
   if (grid.overlaps_previous) {
     cudaFuncAttributes compiled;
+    int driver;
     JAXOPS_RETURN_IF_FAILED(cudaFuncGetAttributes(&compiled, kernel));
+    JAXOPS_RETURN_IF_FAILED(cudaDriverGetVersion(&driver));
     overlap.val.programmaticStreamSerializationAllowed = 1;
     config.attrs = &overlap;
-    config.numAttrs = compiled.ptxVersion >= 90;  // Older code lacks the two calls above.
+    // Older code lacks the two calls above, and an older driver's graphs lack such an edge.
+    config.numAttrs = compiled.ptxVersion >= 90 && driver >= 12030;
   }
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }

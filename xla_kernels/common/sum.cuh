@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "common/dtype.h"
 #include "common/launch.cuh"
 
 namespace jaxops {
@@ -41,6 +42,20 @@ template <class T>
                                    rows + done * length, length, scale, sums + done));
   }
   return cudaSuccess;
+}
+
+// A kernel that needs means runs twice: to sum its pieces, and then to write its result.
+enum class Phase { kSum, kWrite };
+
+// Leaves `count` means at the start of `workspace`. `sum_pieces` launches the kernel that fills
+// what follows them, [count, pieces].
+template <class T, class SumPieces>
+[[nodiscard]] cudaError_t find_means(cudaStream_t stream, DeviceArray workspace, int64_t count,
+                                     int64_t pieces, T per_value, SumPieces sum_pieces) {
+  if (workspace.size < count * (1 + pieces)) return cudaErrorInvalidValue;
+  T* means = static_cast<T*>(workspace.data);
+  JAXOPS_RETURN_IF_FAILED(sum_pieces());
+  return sum_rows(stream, means + count, count, pieces, per_value, means);
 }
 
 }  // namespace jaxops

@@ -83,9 +83,7 @@ class PassReader {
     return read_steps(call_, pass.channels, text(name), operands_);
   }
 
-  DeviceArray workspace(ffi::RemainingRets rest) const {
-    return rest.empty() ? DeviceArray{} : call_.floats(*required(rest.get<Buffer>(0)));
-  }
+  DeviceArray workspace(ffi::RemainingRets rest) const { return call_.workspace(rest); }
 
   Pass pass = {};
 

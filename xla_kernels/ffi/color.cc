@@ -31,9 +31,8 @@ cudaError_t color_steps(cudaStream_t stream, int64_t batch_rank, int64_t axes_af
   const Call call(image, *out, batch_rank, axes_after_channels);
   Operands operands = {parameters};
   const color::StepList list = read_steps(call, call.layout.channels, steps, operands);
-  return color::run_steps(
-      stream, call.layout, list, array_of(image), array_of(*out),
-      workspace.empty() ? DeviceArray{} : call.floats(*required(workspace.get<ffi::AnyBuffer>(0))));
+  return color::run_steps(stream, call.layout, list, array_of(image), array_of(*out),
+                          call.workspace(workspace));
 }
 
 Call derivative_call(const ffi::AnyBuffer& image, const ffi::AnyBuffer& vector,

@@ -98,12 +98,13 @@ cudaError_t encode_threshold(cudaStream_t stream, int64_t batch_rank, Buffer x, 
 cudaError_t decode_threshold(cudaStream_t stream, int64_t batch_rank, Buffer target, Buffer stacks,
                              Result out, ffi::RemainingRets rest) {
   const Decoding job = decoding(batch_rank, target, stacks, *out);
-  if (!sums_apart(job) || size_of(target) == 0) {
+  if (size_of(target) == 0) return cudaSuccess;
+  require(!sums_apart(job) || job.out != job.target, "a result apart from the target");
+  if (!sums_apart(job) || job.workers <= kMostMarks)
     return run_decode_threshold(stream, job, nullptr, 0);
-  }
   Result workspace = required(rest.get<Buffer>(0));
   const int64_t per_example = size_of(*workspace) / job.examples;
-  require(per_example > 0 && job.out != job.target, "a workspace, and a result apart");
+  require(per_example > 0, "a workspace");
   return run_decode_threshold(stream, job, data_of<float>(*workspace), per_example);
 }
 

@@ -11,10 +11,11 @@ namespace jaxops {
 
 struct ImageCall {
   ImageCall(const ffi::AnyBuffer& image, const ffi::AnyBuffer& out, int64_t batch_rank)
-      : batch_rank(batch_rank), images(extent(image, 0, batch_rank)) {
+      : batch_rank(batch_rank),
+        images(extent(image, 0, batch_rank)),
+        compute(color::compute_dtype(dtype_of(image), dtype_of(out))) {
     for (const DType dtype : {dtype_of(image), dtype_of(out)}) {
       require(dtype == DType::kUint8 || is_float(dtype), "uint8 or float images");
-      if (dtype == DType::kFloat64) compute = dtype;
     }
   }
 
@@ -31,8 +32,12 @@ struct ImageCall {
     return array_of(buffer);
   }
 
+  DeviceArray workspace(ffi::RemainingRets rest) const {
+    return rest.empty() ? DeviceArray{} : floats(*required(rest.get<ffi::AnyBuffer>(0)));
+  }
+
   int64_t batch_rank, images;
-  DType compute = DType::kFloat32;
+  DType compute;
 };
 
 // Operands, to be taken in order.

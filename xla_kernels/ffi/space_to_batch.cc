@@ -34,15 +34,7 @@ cudaError_t run(cudaStream_t stream, int64_t batch_rank, Sizes block, Sizes befo
     padded_size *= axis.blocks * axis.block;
   }
   require(padded_size == size_of(batch), "a batch of the padded size");
-  if (padded_size == 0) return cudaSuccess;
-
-  // Last axes that stay as they are belong to the pixel, and wider pixels move faster.
-  while (move.rank > 1 && move.axes[move.rank - 1].block == 1 &&
-         move.axes[move.rank - 1].blocks == move.axes[move.rank - 1].size) {
-    move.pixel_bytes *= move.axes[--move.rank].size;
-  }
-  if (move.rank == 0) move.axes[move.rank++] = {1, 0, 1, 1};
-  return space_batch::suits_staging(move) ? move_staged(stream, move) : move_directly(stream, move);
+  return padded_size == 0 ? cudaSuccess : run_move(stream, move);
 }
 
 cudaError_t space_to_batch(cudaStream_t stream, int64_t batch_rank, Sizes block, Sizes before,

@@ -81,7 +81,7 @@ __device__ int class_of(Index index) {
     return sizeof(Index) < 8 || static_cast<uint64_t>(index) >> 31 == 0 ? static_cast<int>(index)
                                                                         : -1;
   } else {
-    const std::conditional_t<sizeof(Index) == 8, double, float> value = index;
+    const Wide<Index> value = index;
     return value > -1 && value < 0x1p31f ? static_cast<int>(value) : -1;
   }
 }

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.color.color_steps import Step, run_in_order
 from jaxops._src.color.pixel import join
+from jaxops._src.color.step_list import Step, run_in_order
 from jaxops._src.color.steps import KINDS, clip_to_unit
 from jaxops._src.geometry.blur import Blur, blur
 from jaxops._src.geometry.resample import Resampling, resample

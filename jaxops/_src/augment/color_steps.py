@@ -13,8 +13,8 @@ from jaxops._src.arguments import one_of
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.planner import Planner
 from jaxops._src.augment.step import Chance, Frame, Step
-from jaxops._src.color.color_steps import Step as ColorStep
 from jaxops._src.color.ops import CONVENTIONS, jitter_steps
+from jaxops._src.color.step_list import Step as ColorStep
 from jaxops._src.image import check_levels
 
 _AMOUNTS = ("brightness", "contrast", "saturation", "hue")

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxops._src.augment.augment_pass import MAX_COLOR_STEPS, Pass, augment_pass_p, steps_in
-from jaxops._src.color.color_steps import Step
+from jaxops._src.color.step_list import Step
 from jaxops._src.color.steps import KINDS
 from jaxops._src.geometry.blur import MAX_FUSED_RADIUS, Blur, blur_images
 from jaxops._src.geometry.filters import Filter

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxops._src.arguments import HostOrDevice, compute_dtype
-from jaxops._src.color.color_steps import Step, color_steps_p
+from jaxops._src.color.color_steps import color_steps_p
+from jaxops._src.color.step_list import Step
 from jaxops._src.image import Image
 
 

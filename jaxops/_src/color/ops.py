@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxops._src.arguments import FLOAT_DTYPES, ArrayLike, as_array, as_dtype, concrete, one_of
-from jaxops._src.color.color_steps import Step
+from jaxops._src.arguments import ArrayLike, as_array, as_dtype, check_float, concrete, one_of
 from jaxops._src.color.image import ColorImage
+from jaxops._src.color.step_list import Step
 
 Convention = Literal["tf", "torchvision"]
 
@@ -56,6 +56,7 @@ def adjust_saturation(
         image: uint8 or float. The result has the same dtype.
         factor: A scalar, or one per image.
         convention: "tf" scales HSV saturation and keeps it in 0..1, on floats of any scale.
+            So a pixel with a negative channel changes even at a factor of 1.
             "torchvision" blends with the pixel's grey, and clips the result to 0..1.
         channel_axis: The axis of R, G and B.
     """
@@ -233,10 +234,7 @@ def normalize(
     """
     picture = ColorImage("normalize", image).with_channels(channel_axis, None)
     result_dtype = as_dtype(picture.op, "dtype", dtype)
-    if result_dtype not in FLOAT_DTYPES:
-        raise TypeError(
-            f"normalize: dtype must be float16, bfloat16, float32 or float64, got {result_dtype}"
-        )
+    check_float(picture.op, "dtype", result_dtype)
     centre, spread = picture.per_channel("mean", mean), picture.per_channel("std", std)
     values = concrete(spread)
     if values is not None and (values == 0).any():

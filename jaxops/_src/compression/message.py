@@ -13,14 +13,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._src.arguments import (
-    FLOAT_DTYPES,
     ArrayLike,
     HostOrDevice,
     as_array,
     as_real_array,
+    check_float,
     compute_dtype,
     concrete,
-    dtype_of,
 )
 
 THRESHOLD, BITMAP = 0, 1  # the kinds, in word 3
@@ -46,10 +45,7 @@ class Encoded(NamedTuple):
 
 def as_elements(op: str, name: str, value: ArrayLike) -> HostOrDevice:
     array = as_array(op, name, value)
-    if dtype_of(array) not in FLOAT_DTYPES:
-        raise TypeError(
-            f"{op}: {name} must be float16, bfloat16, float32 or float64, got {array.dtype}"
-        )
+    check_float(op, name, array.dtype)
     size = math.prod(array.shape)
     if not jax.export.is_symbolic_dim(size) and size > MAX_ELEMENTS:
         raise ValueError(

@@ -27,6 +27,7 @@ from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 
 MAX_CAPACITY = MAX_ELEMENTS - HEADER_WORDS
+_MOST_MARKS = 8  # kMostMarks in compression.h
 _BYTES_PER_SCAN_STATE = 2**15  # kScanTileBytes in encode_threshold.cu
 
 
@@ -135,7 +136,10 @@ def _decode_call(
 ) -> KernelCall:
     if target.dtype.itemsize >= 4 or messages.shape[:-1] in [(), (1,)]:
         return KernelCall(in_place=target.ndim > 0)
-    # A 16-bit target is summed in float32, a part at a time.
+    workers = messages.shape[0]
+    if not jax.export.is_symbolic_dim(workers) and workers <= _MOST_MARKS:
+        return KernelCall()
+    # A longer stack is summed in float32, a part at a time.
     part = jax.core.min_dim(target.size, target.size // 64 + 1024)
     return KernelCall(workspace=jax.ShapeDtypeStruct((part,), jnp.float32))
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike, HostOrDevice, concrete, dtype_of
+from jaxops._src.arguments import ArrayLike, HostOrDevice, dtype_of
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 from jaxops._src.scalar.operands import (
@@ -50,7 +50,7 @@ def scalar_op(
     *,
     gives: Literal["promoted", "bool", "x"] = "promoted",
     compares: bool = False,
-    is_exponent: bool = False,
+    converts: Callable[[Operand, np.dtype], HostOrDevice] = Operand.unrounded,
 ) -> Callable[[Callable[[Array, Array], Array]], ScalarFunction]:
     """Makes a public function, with its name and docstring, from the jnp formula of an op.
 
@@ -59,7 +59,7 @@ def scalar_op(
         gives: The result's dtype.
         compares: Whether a Python scalar is rounded to a 16-bit promoted dtype. Otherwise it is
             used in float32. An op that doesn't give the promoted dtype always compares.
-        is_exponent: Whether s is one: it is then never rounded, and for integers not negative.
+        converts: From s and the promoted dtype to its values, for an op that doesn't compare.
     """
 
     def define(formula: Callable[[Array, Array], Array]) -> ScalarFunction:
@@ -75,7 +75,7 @@ def scalar_op(
             elif compares or gives != "promoted":
                 values = scalars.astype(promoted.dtype)
             else:
-                values = (_exponents if is_exponent else Operand.unrounded)(scalars, promoted.dtype)
+                values = converts(scalars, promoted.dtype)
             like_x = Type(dtype_of(elements), array.type.weak)
             result = {"promoted": promoted, "bool": BOOL, "x": like_x}[gives]
             return run(name, promoted, result, elements, scalars.along(array, axis, values))
@@ -86,19 +86,6 @@ def scalar_op(
         return function
 
     return define
-
-
-def _exponents(s: Operand, promoted: np.dtype) -> HostOrDevice:
-    if is_float(promoted):
-        return s.astype(working_dtype(promoted))  # Rounding an integer could change its parity.
-    values = s.astype(promoted)
-    known = concrete(values)
-    if known is not None and (known < 0).any():
-        raise ValueError(
-            f"{s.op}: s must not be negative when x and s are integers, got {known.min()}. "
-            "Make one of them a float."
-        )
-    return values
 
 
 def run(op: str, promoted: Type, result: Type, x: HostOrDevice, *scalars: HostOrDevice) -> Array:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jaxops._src.arguments import HostOrDevice, concrete
 from jaxops._src.scalar.division import hidden
 from jaxops._src.scalar.igamma import incomplete_gamma
-from jaxops._src.scalar.operands import Takes, is_float
+from jaxops._src.scalar.operands import Operand, Takes, is_float, working_dtype
 from jaxops._src.scalar.scalar_op import scalar_op
 
 
@@ -47,7 +49,23 @@ def _power(x: Array, exponent: Array) -> Array:
     return jnp.where((exponent < 0) & (abs(x) != 1), 0, result)
 
 
-@scalar_op(Takes.NUMBERS, is_exponent=True)
+def _exponents(s: Operand, promoted: np.dtype) -> HostOrDevice:
+    """Rounding an integer to a 16-bit float could change its parity."""
+    return s.astype(working_dtype(promoted) if is_float(promoted) else promoted)
+
+
+def _checked_exponents(s: Operand, promoted: np.dtype) -> HostOrDevice:
+    values = _exponents(s, promoted)
+    known = None if is_float(promoted) else concrete(values)
+    if known is not None and (known < 0).any():
+        raise ValueError(
+            f"{s.op}: s must not be negative when x and s are integers, got {known.min()}. "
+            "Make one of them a float."
+        )
+    return values
+
+
+@scalar_op(Takes.NUMBERS, converts=_checked_exponents)
 def power(x: Array, s: Array) -> Array:
     """`x ** s`. Integers wrap, and their traced negative powers are rounded toward zero."""
     return _power(x, s)
@@ -59,7 +77,7 @@ def reverse_power(x: Array, s: Array) -> Array:
     return _power(s, x)
 
 
-@scalar_op(Takes.NUMBERS)
+@scalar_op(Takes.NUMBERS, converts=_exponents)
 def power_derivative(x: Array, s: Array) -> Array:
     """`s * x ** (s - 1)`, and 0 where `x` and `s` are both 0."""
     if is_float(x.dtype):

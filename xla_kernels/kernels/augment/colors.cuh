@@ -6,11 +6,12 @@
 
 namespace jaxops::augment {
 
-// It lives in shared memory, one for each warp.
+// It lives in shared memory.
 template <class T, int kChannels, Input kInput>
 struct Colors {
   // For a whole warp. `means` is null until they are known.
   __device__ void prepare(const Pass& pass, int64_t image, int64_t channel, const T* means) {
+    static_assert(2 * color::kMaxSteps <= kWarpSize, "a lane readies each step");
     const bool is_after = lane() >= color::kMaxSteps;
     const auto step =
         color::step_at<T, kChannels>(is_after ? pass.after_blur : pass.before_blur,

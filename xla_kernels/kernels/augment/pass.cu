@@ -38,6 +38,8 @@ struct Pieces {
     count = all_strips * bands.value();
   }
 
+  __host__ __device__ int64_t per_plane() const { return bands.value() * strips.value(); }
+
   int strip_width, band_height;
   Divisor<int64_t> strips, bands, planes;
   int64_t count;
@@ -71,8 +73,6 @@ __device__ int blur_reach(const Blur& blur, int64_t image) {
   return Gaussian<T>(blur, image).reach(max(blur.vertical_radius, blur.horizontal_radius));
 }
 
-enum class Phase { kSum, kWrite };
-
 // `sums` are the partial sums to write, or the means to read.
 template <Phase kPhase, class T, int kChannels, Input kInput>
 __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, 5)
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize, 5)
   if (kPhase == Phase::kWrite && index == pieces.count - 1) wait_for_previous_kernel();
   const Piece<kChannels> piece(pass, pieces, index);
   if (kPhase == Phase::kWrite && blur_reach<T>(pass.blur, piece.image) > 0) return;
-  const int64_t per_plane = pieces.bands.value() * pieces.strips.value();
+  const int64_t per_plane = pieces.per_plane();
   if (kPhase == Phase::kSum && lane() == 0)
     own_sums = sums + piece.index_of_mean(pass) * per_plane + piece.in_plane;
   const T* means = kPhase == Phase::kWrite && sums ? sums + piece.index_of_mean(pass) : nullptr;
@@ -262,13 +262,14 @@ cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray works
   T* means = nullptr;
   if (color::has_mean(pass.before_blur)) {
     const int64_t count = pass.images * pass.channels;
-    const int64_t per_plane = pieces.bands.value() * pieces.strips.value();
-    if (workspace.size < count * (1 + per_plane)) return cudaErrorInvalidValue;
-    means = static_cast<T*>(workspace.data);
-    JAXOPS_RETURN_IF_FAILED(launch(sharp_kernel<Phase::kSum, T, kChannels, kInput>, grid, stream,
-                                   pass, pieces, means + count));
     const T per_pixel = 1.0 / pass.out.height / pass.out.width;
-    JAXOPS_RETURN_IF_FAILED(sum_rows(stream, means + count, count, per_plane, per_pixel, means));
+    means = static_cast<T*>(workspace.data);
+    const auto sum_pieces = [&] {
+      return launch(sharp_kernel<Phase::kSum, T, kChannels, kInput>, grid, stream, pass, pieces,
+                    means + count);
+    };
+    JAXOPS_RETURN_IF_FAILED(
+        find_means(stream, workspace, count, pieces.per_plane(), per_pixel, sum_pieces));
   }
   if (pass.blur.sigma.data) {
     JAXOPS_RETURN_IF_FAILED((launch_blur<T, kChannels, kInput>(stream, pass, means)));
@@ -283,7 +284,7 @@ cudaError_t run_pass_in(cudaStream_t stream, const Pass& pass, DeviceArray works
 
 cudaError_t run_pass(cudaStream_t stream, const Pass& pass, DeviceArray workspace) {
   if (pass.images == 0 || pass.out.image_stride == 0) return cudaSuccess;
-  const bool wide = pass.in.dtype == DType::kFloat64 || pass.out.dtype == DType::kFloat64;
+  const bool wide = color::compute_dtype(pass.in.dtype, pass.out.dtype) == DType::kFloat64;
   if (wide) return run_pass_in<double, 1>(stream, pass, workspace);
   if (pass.channels != 3) return run_pass_in<float, 1>(stream, pass, workspace);
   if (pass.in.dtype != DType::kUint8) return run_pass_in<float, 3>(stream, pass, workspace);

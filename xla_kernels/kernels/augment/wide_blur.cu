@@ -92,7 +92,7 @@ cudaError_t run_wide_blur(cudaStream_t stream, const Pass& pass, void* workspace
   const Lines across(pass, in.width, in.column_stride, pass.blur.horizontal_radius);
   return dispatch(StoredTypes<double>(), in.dtype, [&](auto type) {
     using Stored = typename decltype(type)::type;
-    using T = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
+    using T = Wide<Stored>;
     JAXOPS_RETURN_IF_FAILED(
         (blur_lines<T, Stored, T>(stream, down, pass.blur, in.data, workspace)));
     return blur_lines<T, T, Stored>(stream, across, pass.blur, workspace, pass.out.data);

@@ -37,8 +37,12 @@ constexpr bool needs_mean(StepKind kind) {
   return kind == StepKind::kContrastPerChannel || kind == StepKind::kContrastAboutGrey;
 }
 
+// That of the arithmetic, of float parameters and of sums.
+constexpr DType compute_dtype(DType in, DType out) {
+  return in == DType::kFloat64 || out == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+}
+
 // Values in device memory. A stride of 0 gives all images the same ones.
-// Float parameters are float64 if the input or the output is, and otherwise float32.
 struct Parameter {
   const void* data;
   int64_t image_stride;

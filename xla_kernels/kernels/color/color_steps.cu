@@ -7,8 +7,6 @@
 namespace jaxops::color {
 namespace {
 
-enum class Phase { kSum, kWrite };
-
 template <class T>
 struct Sums {
   T* means;     // [images, channels]
@@ -169,10 +167,9 @@ cudaError_t run_steps_in(cudaStream_t stream, Layout layout, const StepList& lis
   const auto run = [&](auto sum_kernel, auto write_kernel, Grid grid, int64_t pieces,
                        const auto&... arguments) {
     if (has_mean(list)) {
-      if (workspace.size < rows * (1 + pieces)) return cudaErrorInvalidValue;
-      JAXOPS_RETURN_IF_FAILED(launch(sum_kernel, grid, stream, arguments..., sums));
       JAXOPS_RETURN_IF_FAILED(
-          sum_rows(stream, sums.partials, rows, pieces, T{1} / layout.pixels, sums.means));
+          find_means(stream, workspace, rows, pieces, T{1} / layout.pixels,
+                     [&] { return launch(sum_kernel, grid, stream, arguments..., sums); }));
     }
     return launch(write_kernel, grid, stream, arguments..., sums);
   };
@@ -201,7 +198,7 @@ cudaError_t run_steps(cudaStream_t stream, Layout layout, const StepList& list, 
   if (treats_all_images_alike(list)) {
     layout = {1, layout.images * layout.pixels, layout.channels, layout.inner};
   }
-  const bool wide = in.dtype == DType::kFloat64 || out.dtype == DType::kFloat64;
+  const bool wide = compute_dtype(in.dtype, out.dtype) == DType::kFloat64;
   const auto run = wide                               ? run_steps_in<AnyFormat<double>>
                    : suits_byte_format(list, in, out) ? run_steps_in<ByteFormat>
                                                       : run_steps_in<AnyFormat<float>>;

@@ -55,8 +55,10 @@ int64_t scan_states(DType dtype, int size);
 cudaError_t run_encode_threshold(cudaStream_t stream, const Encoding& job,
                                  PerExample<int32_t> start, int32_t* workspace);
 
-// Whether run_decode_threshold needs `out` apart from `target`, and may need a workspace.
+// Whether run_decode_threshold needs `out` apart from `target`.
 constexpr bool sums_apart(const Decoding& job) { return size_of(job.dtype) < 4 && job.workers > 1; }
+
+constexpr int kMostMarks = 8;  // messages that it can then add with no workspace
 
 // `workspace` has `workspace_size` floats for each example: the fewer, the more launches.
 cudaError_t run_decode_threshold(cudaStream_t stream, const Decoding& job, float* workspace,

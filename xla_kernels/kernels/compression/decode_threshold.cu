@@ -17,7 +17,7 @@ constexpr int kMostBlocksForNan = 512;  // With few entries, more would only slo
 
 // Two bits for each message of a stack: kUp or kDown if it names the element, and both for NaN.
 using Marks = uint16_t;
-constexpr int kMostMarks = 8;
+static_assert(2 * kMostMarks == 8 * sizeof(Marks));
 constexpr unsigned kUp = 1, kDown = 2;
 constexpr int kMarkedVectors = 2;  // of a thread
 

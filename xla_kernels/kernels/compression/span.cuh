@@ -1,17 +1,12 @@
 // A run of floats that threads read and write a vector at a time.
 #pragma once
 
-#include <type_traits>
-
 #include "common/dispatch.cuh"
 #include "common/vector.cuh"
 
 namespace jaxops {
 
 using FloatTypes = TypeList<float, __nv_bfloat16, __half, double>;
-
-template <class Stored>
-using Wide = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
 
 template <class Stored>
 constexpr int kPerVector = kVectorBytes / sizeof(Stored);

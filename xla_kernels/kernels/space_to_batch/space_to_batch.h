@@ -40,4 +40,15 @@ cudaError_t move_directly(cudaStream_t stream, const Move& move);
 bool suits_staging(const Move& move);
 cudaError_t move_staged(cudaStream_t stream, const Move& move);
 
+// The same, by whichever way is faster, and at any rank.
+inline cudaError_t run_move(cudaStream_t stream, Move move) {
+  // Last axes that stay as they are belong to the pixel, and wider pixels move faster.
+  while (move.rank > 1 && move.axes[move.rank - 1].block == 1 &&
+         move.axes[move.rank - 1].blocks == move.axes[move.rank - 1].size) {
+    move.pixel_bytes *= move.axes[--move.rank].size;
+  }
+  if (move.rank == 0) move.axes[move.rank++] = {1, 0, 1, 1};
+  return suits_staging(move) ? move_staged(stream, move) : move_directly(stream, move);
+}
+
 }  // namespace jaxops::space_batch
