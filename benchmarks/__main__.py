@@ -44,15 +44,16 @@ def _first_call(row: Row, args: Sequence[jax.Array]) -> dict[str, Any]:
     return {"first_call_seconds": seconds, "temporary_bytes": memory.temp_size_in_bytes}
 
 
-def measure(row: Row, rate: float, backends: Sequence[Any], with_peers: bool) -> dict[str, Any]:
+def measure(row: Row, rate: float, alone: bool) -> dict[str, Any]:
     args = jax.block_until_ready(row.arguments())
     first_call = _first_call(row, args)
     arrays = jax.tree.leaves([args, jax.eval_shape(row.function, *args)])
     seconds: dict[str, float | None] = {}
-    for backend in backends:
+    backends: set[Any] = {jaxops.active_backend(), *["jnp"] * (row.with_jnp and not alone)}
+    for backend in sorted(backends):
         with jaxops.use_backend(backend):
             seconds[backend] = seconds_per_call(partial(jax.jit(row.function), *args))
-    for module in row.peers if with_peers else ():
+    for module in () if alone else row.peers:
         seconds[module.partition(".")[0]] = _time_peer(module, row, args)
     floor = sum(x.size * x.dtype.itemsize for x in arrays) / rate
     return {
@@ -95,7 +96,6 @@ def main() -> None:
     rows = rows_matching(options.pattern, shrink)
     if not rows:
         parser.error(f"no row matches {options.pattern!r}")
-    backends = [jaxops.active_backend()] + ["jnp"] * (not options.alone)
     device = f"CPU ({platform.machine()})" if on_cpu else jax.devices()[0].device_kind
     rate = memory_rate(CPU_RATE_BYTES if on_cpu else 2**30)
 
@@ -105,7 +105,7 @@ def main() -> None:
     print("| work | floor | target | kernel | jnp backend | peers |\n|---|--:|--:|--:|--:|---|")
     results = []
     for row in rows:
-        results.append(measure(row, rate, list(dict.fromkeys(backends)), not options.alone))
+        results.append(measure(row, rate, options.alone))
         print(table_line(results[-1]), flush=True)
     if options.json:
         report = {

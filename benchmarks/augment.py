@@ -55,19 +55,20 @@ def _pipeline_rows(shrink: int) -> Iterator[Row]:
         return Row(name, partial(_keys_and_images, *(shape or (batch, 256, 256, 3))), view, **rest)
 
     train = A.recipes.imagenet_train(dtype=jnp.bfloat16)
-    yield row("standard view", standard_view(), peers=peers(whole=True), target=10)
+    yield row("standard view", standard_view(), peers=peers(whole=True), target=5)
     yield row("crop, flip, normalize", train, peers=peers(whole=False), target=2.5)
-    yield row("standard view, no contrast", standard_view(contrast=0))
-    yield row("standard view, bicubic", standard_view(interpolation="bicubic"))
-    yield row("standard view, channels first", standard_view(channel_axis=1), batch, 3, 256, 256)
-    yield row("standard view, batch 64", standard_view(), 64 // shrink, 256, 256, 3)
-    yield row(
+    other = partial(row, with_jnp=False)
+    yield other("standard view, no contrast", standard_view(contrast=0))
+    yield other("standard view, bicubic", standard_view(interpolation="bicubic"))
+    yield other("standard view, channels first", standard_view(channel_axis=1), batch, 3, 256, 256)
+    yield other("standard view, batch 64", standard_view(), 64 // shrink, 256, 256, 3)
+    yield other(
         "standard view, 1,000 of 255² to 223²", standard_view(223), 1000 // shrink, 255, 255, 3
     )
     photos = partial(_unequal_photos, batch)
-    yield Row("standard view, padded to 500²", photos, standard_view())
+    yield Row("standard view, padded to 500²", photos, standard_view(), with_jnp=False)
     yield Row("imagenet_eval, padded to 500²", photos, A.recipes.imagenet_eval(dtype=jnp.bfloat16))
-    yield row("dino, ten crops", _dino)
+    yield other("dino, ten crops", _dino)
     yield row(
         "cifar, 50,000 of 32²", A.recipes.cifar(dtype=jnp.bfloat16), 50_000 // shrink, 32, 32, 3
     )

@@ -19,6 +19,7 @@ class Row:
         peers: By the name of a module, the same job as a function of that module and the arrays.
             JAX peers are jitted; torchvision and Kornia get tensors.
         target: The most that the kernel should take on an H100 or H200, in floors.
+        with_jnp: Whether to time the jnp backend too. For some pipelines it takes long to compile.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Row:
     function: Callable[..., Any]
     peers: Mapping[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
     target: float | None = None
+    with_jnp: bool = True
 
 
 def uniform(shape: Sequence[int], dtype: Any = "float32", low: float = 0, high: float = 1) -> Array:

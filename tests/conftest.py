@@ -22,6 +22,7 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run only this many cases of each test")
 
 
+@pytest.hookimpl(trylast=True)  # after -k
 def pytest_collection_modifyitems(config, items):
     if not (most := config.getoption("cases")):
         return
