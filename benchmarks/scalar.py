@@ -11,7 +11,12 @@ from jax import Array
 from benchmarks.row import Row, uniform
 from jaxops import scalar
 
-HELD_AXES = {"per image": (1, 2, 3), "per channel": (0, 1, 2), "one scalar": (0, 1, 2, 3)}
+HELD_AXES = {
+    "per image": (1, 2, 3),
+    "per channel": (0, 1, 2),
+    "per image and channel": (1, 2),
+    "one scalar": (0, 1, 2, 3),
+}
 
 
 def _row(op: str, dtype: str, how: str, shape: tuple[int, ...], target: float | None = None) -> Row:
@@ -37,6 +42,7 @@ def rows(shrink: int) -> Iterator[Row]:
     yield _row("power", "float32", "per image", images, 1.6)
     yield _row("multiply", "float32", "per image", odd)
     yield _row("multiply", "uint8", "per channel", odd)
+    yield _row("multiply", "uint8", "per image and channel", images)
     yield _row("multiply", "bfloat16", "per image", images)
     yield _row("add", "bfloat16", "per channel", (64 // shrink, 129, 129, 256))
     yield _row("greater", "float32", "one scalar", images)

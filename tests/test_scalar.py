@@ -30,6 +30,14 @@ def test_every_set_of_axes(shape, dtype, backend, rng):
         np.testing.assert_array_equal(result, x - np.expand_dims(s, axis), str(axis))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32"])
+@pytest.mark.parametrize("shape", [(7, 3073, 3), (5, 1024, 3), (9, 700, 48)])
+def test_each_image_has_its_own_scalars_for_its_channels(shape, dtype, backend, rng):
+    # A thread keeps its scalars from one group to the next, unless an image ends between them.
+    x, s = random_values(rng, shape, dtype), random_values(rng, shape[::2], dtype)
+    np.testing.assert_array_equal(scalar.subtract(x, s, axis=1), x - s[:, None])
+
+
 @pytest.mark.parametrize("seed", range(32))
 def test_random_shapes_axes_and_dtypes(seed, backend):
     rng = np.random.default_rng(seed)

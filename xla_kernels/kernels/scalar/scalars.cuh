@@ -31,7 +31,7 @@ struct Pattern {
     slowest_stride = merged.back().stride;
     starts_held = merged[0].stride == 0;
     cycles = rank == 2 && !starts_held && slowest_stride == 0;
-    repeats = cycles && step % merged[0].size == 0;
+    repeats = !starts_held && merged[1].stride == 0 && step % merged[0].size == 0;
     for (int a = 0; a < rank && a < kMaxAxes; ++a)
       axes[a] = {Divisor<int64_t>(merged[a].size), merged[a].stride};
   }
@@ -48,13 +48,21 @@ struct Pattern {
     return offset + index * slowest_stride;
   }
 
+  // Whether only the two fastest axes move, for `count` elements from `position` in that run.
+  __device__ bool stays_in_plane(int64_t run_index, int64_t position, int count) const {
+    const Divisor<int64_t>& runs = axes[1].size;
+    return cycles ||
+           (runs.value() - runs.divide(run_index).remainder) * axes[0].size.value() - position >=
+               count;
+  }
+
   const void* data;
   DType dtype;
   int rank;
   int64_t slowest_stride;
   bool starts_held;  // along the fastest axis
   bool cycles;       // through the same scalars all along x, as for channels last
-  bool repeats;      // at every step
+  bool repeats;      // at every step within a plane
   struct {
     Divisor<int64_t> size;
     int64_t stride;
@@ -78,6 +86,7 @@ class Scalars {
     const int64_t stride = pattern.axes[0].stride;
     const int64_t run_index = run.quotient(first), position = first - run_index * run.value();
     const int64_t run_offset = pattern.offset(run_index, 1), left_in_run = run.value() - position;
+    const bool lasts = pattern.repeats && pattern.stays_in_plane(run_index, position, span);
     return dispatch(filter<ComputedIn<T>>(AllTypes()), pattern.dtype, [&](auto type) {
       using Stored = typename decltype(type)::type;
       const Stored* scalars = static_cast<const Stored*>(pattern.data);
@@ -91,11 +100,11 @@ class Scalars {
       if constexpr (constexpr int kBytes = sizeof(Stored) * kCount; kBytes <= kVectorBytes) {
         if (left_in_run >= kCount && stride == 1 && misalignment(scalars + offset) % kBytes == 0) {
           unpack_values<Stored>(load_aligned(scalars + offset, kBytes), values);
-          return pattern.repeats;
+          return lasts;
         }
       }
       walk(pattern, scalars, run_index, position, offset, valid);
-      return pattern.repeats;
+      return lasts;
     });
   }
 
@@ -107,12 +116,10 @@ class Scalars {
                                        int64_t run_index, int64_t position, int64_t offset,
                                        int valid) {
     const auto& [run, stride] = pattern.axes[0];
-    const auto& [runs, run_stride] = pattern.axes[1];
-    if (pattern.cycles ||
-        (runs.value() - runs.divide(run_index).remainder) * run.value() - position >= kCount) {
-      // Within the two fastest axes, each step is one of two.
+    if (pattern.stays_in_plane(run_index, position, kCount)) {
+      // Each step is then one of two.
       const Stored* next = scalars + offset;
-      const int64_t to_next_run = run_stride - (run.value() - 1) * stride;
+      const int64_t to_next_run = pattern.axes[1].stride - (run.value() - 1) * stride;
       const int length = min(run.value(), int64_t{kCount});
       int left = min(run.value() - position, int64_t{kCount});
 #pragma unroll
