@@ -54,8 +54,12 @@ def modes_of(case):
     return [mode for mode in MODES if mode.endswith("vmap") or case.result_batch_axis is not None]
 
 
+def collective_results(program):
+    """The type of each collective's result in a compiled program, such as `pred[]`."""
+    return re.findall(rf"= (.*?) (?:{COLLECTIVES}|reduce-scatter)(?:-start)?\(", program)
+
+
 def collective_sizes(program):
     """How many elements each array has that a compiled program's collectives give."""
-    results = re.findall(rf"= (.*?) (?:{COLLECTIVES}|reduce-scatter)(?:-start)?\(", program)
-    shapes = re.findall(r"\[([\d,]*)\]", " ".join(results))
+    shapes = re.findall(r"\[([\d,]*)\]", " ".join(collective_results(program)))
     return [math.prod(int(size) for size in shape.split(",") if size) for shape in shapes]

@@ -8,7 +8,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 import jaxops
 from tests.cases import CASES
 from tests.oracles import color as oracle
-from tests.sharded import collective_sizes, modes_of, shard
+from tests.sharded import collective_results, modes_of, shard
 from tests.support import assert_close, random_image
 
 DEVICES = jax.devices()[:4] if jax.device_count() >= 4 else jax.devices("cpu")
@@ -21,8 +21,8 @@ def test_batch_axes_stay_sharded(case, rng):
         args = jax.device_put(call.args, call.shardings)
         with jax.set_mesh(call.mesh):
             compiled = jax.jit(call.function).lower(*args).compile()
-        sizes = collective_sizes(compiled.as_text())
-        assert all(case.iterates and size == 1 for size in sizes), mode
+        shapes = collective_results(compiled.as_text())
+        assert all(case.iterates and shape.endswith("[]") for shape in shapes), mode
         got = compiled(*args)
         assert got.sharding.is_equivalent_to(call.result_sharding, got.ndim), mode
         assert_close(got, call.expected, tolerance=case.tolerance)
