@@ -14,14 +14,18 @@ enable_language(CUDA)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 
 function(ask_python variable code)
-  execute_process(COMMAND "${Python_EXECUTABLE}" -c "${code}" OUTPUT_VARIABLE answer
+  execute_process(COMMAND "${Python_EXECUTABLE}" -c "${code}" ${ARGN} OUTPUT_VARIABLE answer
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   set(${variable} "${answer}" PARENT_SCOPE)
 endfunction()
 
 ask_python(nanobind_ROOT "import nanobind; print(nanobind.cmake_dir())")
-ask_python(JAXLIB_DIR "import jaxlib; print(jaxlib.__path__[0])")
-ask_python(JAXLIB_VERSION "import jaxlib.version as v; print(v.__version__)")
+set(JAXLIB_DIR "$ENV{JAXOPS_JAXLIB}")
+if(NOT JAXLIB_DIR)
+  ask_python(JAXLIB_DIR "import jaxlib; print(jaxlib.__path__[0])")
+endif()
+ask_python(JAXLIB_VERSION "import runpy, sys; print(runpy.run_path(sys.argv[1])['__version__'])"
+           "${JAXLIB_DIR}/version.py")
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS xla_kernels/*.cc xla_kernels/*.cu)
