@@ -44,9 +44,23 @@ if(HAS_JUMP_TABLES)
                               COMPILE_OPTIONS --jump-table-density=30)
 endif()
 
+# Configure again after any edit, so that a build folder that is kept never holds an old digest.
+file(GLOB_RECURSE HEADERS CONFIGURE_DEPENDS xla_kernels/*.h xla_kernels/*.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${SOURCES} ${HEADERS})
+ask_python(SOURCE_DIGEST "import runpy, sys; print(runpy.run_path(sys.argv[1])['expected_digest']())"
+           "${PROJECT_SOURCE_DIR}/jaxops/_src/kernel_digest.py")
+
 string(JOIN " " ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
-set_source_files_properties(xla_kernels/module.cc PROPERTIES COMPILE_DEFINITIONS
-  "JAXOPS_JAXLIB_VERSION=\"${JAXLIB_VERSION}\";JAXOPS_ARCHITECTURES=\"${ARCHITECTURES}\"")
+set_property(SOURCE xla_kernels/module.cc PROPERTY COMPILE_DEFINITIONS
+             "JAXOPS_SOURCE_DIGEST=\"${SOURCE_DIGEST}\""
+             "JAXOPS_JAXLIB_VERSION=\"${JAXLIB_VERSION}\""
+             "JAXOPS_ARCHITECTURES=\"${ARCHITECTURES}\"")
 
 # Beside the package, not in it: a checkout's jaxops/ hides the installed one from `python -m`.
 install(TARGETS _jaxops_kernels LIBRARY DESTINATION .)
+
+# An installed package has no sources beside it to take the digest of.
+if(NOT SKBUILD_STATE STREQUAL "editable")
+  file(WRITE "${PROJECT_BINARY_DIR}/kernel_digest.txt" "${SOURCE_DIGEST}")
+  install(FILES "${PROJECT_BINARY_DIR}/kernel_digest.txt" DESTINATION jaxops/_src)
+endif()

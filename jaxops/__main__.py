@@ -9,7 +9,8 @@ import jaxlib.version
 import numpy as np
 
 import jaxops
-from jaxops._src.backend import chosen_backend, kernel_problem
+from jaxops._src.backend import chosen_backend
+from jaxops._src.extension import kernel_problem
 
 
 def _kernel_status() -> str:

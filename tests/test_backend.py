@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import pytest
 
 import jaxops
-from jaxops._src import backend as backend_module
 from tests.support import kernel_calls
 
 LOWER_TWO_OPS_FOR_CUDA = """
@@ -20,12 +19,7 @@ LOWER_TWO_OPS_FOR_CUDA = """
         assert "custom_call" not in lowered.as_text()
 """
 NOT_BUILT = "import sys; sys.modules['_jaxops_kernels'] = None"
-
-
-def fake_kernels(**attributes):
-    return (
-        f"import sys, types; sys.modules['_jaxops_kernels'] = types.SimpleNamespace(**{attributes})"
-    )
+STALE = "import sys, types; sys.modules['_jaxops_kernels'] = types.SimpleNamespace()"
 
 
 def python(*arguments, **environment):
@@ -40,20 +34,13 @@ def lower_two_ops(setup, **environment):
     return python("-W", "always::RuntimeWarning", "-c", script, **environment)
 
 
-@pytest.mark.parametrize(
-    ("setup", "cause"),
-    [
-        (NOT_BUILT, "not built"),
-        (fake_kernels(jaxlib_version="99.0.0"), "need jaxlib 99.0.0"),
-        (fake_kernels(jaxlib_version="0.1.0", targets={}, architectures="90"), "another version"),
-    ],
-)
+@pytest.mark.parametrize(("setup", "cause"), [(NOT_BUILT, "not built"), (STALE, "another version")])
 def test_unusable_kernels_give_jnp_and_one_warning_with_the_fix(setup, cause):
     run = lower_two_ops(setup)
     assert run.returncode == 0, run.stderr
     assert run.stderr.count("RuntimeWarning: jaxops") == 1
     assert cause in run.stderr
-    assert "JAXOPS_CUDA=on pip install" in run.stderr
+    assert "pip install --force-reinstall" in run.stderr
 
 
 def test_the_environment_sets_the_default():
@@ -87,21 +74,6 @@ def test_a_backward_pass_keeps_the_backend_of_its_forward_pass():
 
 def test_active_backend(backend):
     assert jaxops.active_backend() == backend
-
-
-@pytest.mark.parametrize(
-    ("architecture", "capability", "runs"),
-    [
-        ("80-real", "8.9", True),
-        ("80-real", "9.0", False),
-        ("90", "12.0", True),
-        ("90", "8.6", False),
-        ("100-real", "10.3", True),
-        ("86", "8.0", False),
-    ],
-)
-def test_which_cards_a_build_runs_on(architecture, capability, runs):
-    assert backend_module._runs_on(architecture, capability) == runs
 
 
 def test_debug_nans_names_the_op(backend):

@@ -2,8 +2,13 @@
 #include <nanobind/nanobind.h>
 
 #include "ffi/handler.h"
+#include "kernels/probe.h"
 
 namespace nb = nanobind;
+
+// Carries the FFI version of this build, for jaxlib to accept or refuse.
+XLA_FFI_DEFINE_HANDLER(
+    empty_handler, [] { return xla::ffi::Error::Success(); }, xla::ffi::Ffi::Bind());
 
 NB_MODULE(_jaxops_kernels, module) {
   nb::dict targets;
@@ -11,6 +16,8 @@ NB_MODULE(_jaxops_kernels, module) {
     targets[name.c_str()] = nb::capsule(reinterpret_cast<void*>(handler));
   }
   module.attr("targets") = targets;
+  module.attr("empty_handler") = nb::capsule(reinterpret_cast<void*>(empty_handler));
+  module.attr("source_digest") = JAXOPS_SOURCE_DIGEST;
   module.attr("jaxlib_version") = JAXOPS_JAXLIB_VERSION;
   module.attr("architectures") = JAXOPS_ARCHITECTURES;
   module.attr("cuda_version") = CUDART_VERSION;
@@ -18,5 +25,9 @@ NB_MODULE(_jaxops_kernels, module) {
     int version = 0;  // stays 0 where there is no driver
     cudaDriverGetVersion(&version);
     return version;
+  });
+  module.def("load_error", [](int device) {
+    const cudaError_t status = jaxops::probe(device);
+    return status == cudaSuccess ? "" : cudaGetErrorString(status);
   });
 }

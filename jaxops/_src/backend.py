@@ -1,19 +1,16 @@
-"""Which implementation runs: the user's choice, and whether the CUDA kernels can be used."""
+"""Which implementation runs: the user's choice, and jnp where the kernels can't be used."""
 
 import functools
 import os
-import re
 import warnings
 from contextlib import AbstractContextManager
-from types import ModuleType
 from typing import Literal, cast, get_args
 
 import jax
-import jaxlib.version
+
+from jaxops._src.extension import has_kernel, kernel_problem, local_cards
 
 Backend = Literal["auto", "cuda", "jnp"]
-
-_REBUILD = "run `JAXOPS_CUDA=on pip install --force-reinstall --no-deps .` in jaxops's source"
 
 
 def _checked(name: object, source: str) -> Backend:
@@ -43,74 +40,9 @@ def chosen_backend() -> Backend:
     return _choice.value
 
 
-def _release(version: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
-
-
-def _load_kernels() -> ModuleType | str:
-    """Registers the kernels with XLA, or says why it can't."""
-    try:
-        import _jaxops_kernels as kernels
-    except ModuleNotFoundError:
-        return f"they were not built. To build them, {_REBUILD}"
-    except ImportError as error:
-        return f"they failed to load ({error}). To rebuild them, {_REBUILD}"
-    # An older jaxlib refuses the handlers, and may take its whole GPU backend down as it does.
-    if _release(jaxlib.version.__version__) < _release(kernels.jaxlib_version):
-        return (
-            f"they need jaxlib {kernels.jaxlib_version} or newer, and this is "
-            f"{jaxlib.version.__version__}. Upgrade JAX, or {_REBUILD}"
-        )
-    for name, handler in kernels.targets.items():
-        jax.ffi.register_ffi_target(name, handler, platform="CUDA")
-        jax.ffi.register_ffi_target_as_batch_partitionable(name)
-    return kernels
-
-
-_kernels = _load_kernels()
-
-
-def _runs_on(architecture: str, capability: str) -> bool:
-    """Whether code built for a CMake architecture ("80-real") runs on a card ("8.6")."""
-    built = divmod(int(re.split(r"\D", architecture)[0]), 10)
-    card = _release(capability)
-    return built <= card and (built[0] == card[0] or not architecture.endswith("-real"))
-
-
-def _local_capabilities() -> set[str]:
-    try:
-        return {device.compute_capability for device in jax.local_devices(backend="cuda")}
-    except RuntimeError:  # No GPU here: the program is being lowered for another machine.
-        return set()
-
-
-@functools.cache
-def kernel_problem() -> str | None:
-    """Why this machine's GPUs can't run the kernels and what fixes it, or None if they can."""
-    if isinstance(_kernels, str):
-        return _kernels
-    # CMake also takes words such as "native", which say nothing that we could check.
-    architectures = [name for name in _kernels.architectures.split() if name[0].isdigit()]
-    for capability in _local_capabilities():
-        if _release(capability) < (8, 0):
-            return f"they need compute capability 8.0 or newer, and this card has {capability}"
-        if architectures and not any(_runs_on(name, capability) for name in architectures):
-            return (
-                f"they were built for {_kernels.architectures}, and this card has compute "
-                f"capability {capability}. With CUDAARCHS=native set, {_REBUILD}"
-            )
-        needed, driver = _kernels.cuda_version // 1000, _kernels.driver_version() // 1000
-        if driver < needed:
-            return (
-                f"they were built with CUDA {needed}, and the driver supports CUDA {driver}. "
-                f"Upgrade the driver, or with CUDA {driver}'s nvcc on PATH {_REBUILD}"
-            )
-    return None
-
-
 def active_backend() -> Literal["cuda", "jnp"]:
     """Which implementation ops run now, on JAX's default platform."""
-    on_cuda = jax.default_backend() == "gpu" and bool(_local_capabilities())
+    on_cuda = jax.default_backend() == "gpu" and bool(local_cards())
     return "cuda" if on_cuda and chosen_backend() != "jnp" and not kernel_problem() else "jnp"
 
 
@@ -129,8 +61,8 @@ def lowers_to_kernel(target: str, backend: Backend, *, on_cuda: bool) -> bool:
     if backend == "jnp" or (backend == "auto" and not on_cuda):
         return False
     problem = kernel_problem() if on_cuda else "this program is not for a CUDA device"
-    if problem is None and target not in cast(ModuleType, _kernels).targets:
-        problem = f"they were built from another version of jaxops. To rebuild them, {_REBUILD}"
+    if problem is None and not has_kernel(target):
+        problem = f"xla_kernels/ffi has no handler for {target}"
     if problem is None:
         return True
     if backend == "cuda":
