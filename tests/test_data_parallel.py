@@ -1,6 +1,8 @@
 """DataParallel, on four CPU devices, or on the GPUs where a test needs only one worker."""
 
 import pickle
+import re
+from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,7 @@ from jax.sharding import AxisType, Mesh
 
 from jaxops import compression as C
 from tests.oracles import compression as oracle
-from tests.sharded import collective_sizes
+from tests.sharded import collective_results, collective_sizes
 
 WORKERS = 4
 CODECS = [C.Bitmap(), C.Threshold(0.1)]
@@ -19,8 +21,8 @@ each_codec = pytest.mark.parametrize("codec", CODECS, ids=str)
 each_exchange = pytest.mark.parametrize("codec", [None, *CODECS], ids=str)
 
 
-def mesh_of(kind=AxisType.Auto):
-    return Mesh(np.array(jax.devices("cpu")), ("workers",), axis_types=(kind,))
+def mesh_of(kind=AxisType.Auto, workers=WORKERS):
+    return Mesh(np.array(jax.devices("cpu")[:workers]), ("workers",), axis_types=(kind,))
 
 
 def loss(params, batch):
@@ -51,15 +53,31 @@ def as_bytes(tree):
     return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree)]
 
 
+# Only a tenfold fall counts as progress, so the rate is soon cut.
+ON_PLATEAU = optax.chain(optax.sgd(0.5), optax.contrib.reduce_on_plateau(0.5, patience=1, rtol=0.9))
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.adamw(0.1),
+        optax.MultiSteps(optax.polyak_sgd(), 2),
+        optax.MultiSteps(ON_PLATEAU, 2).gradient_transformation(),
+    ],
+    ids=["adamw", "MultiSteps of polyak", "MultiSteps of plateau"],
+)
 @jax.default_device("cpu")  # where the workers are: a GPU's products would round to TF32
-def test_dense_steps_are_optaxs_on_the_whole_batch(rng):
-    (params, batch), optimizer = problem(rng), optax.adamw(0.1)
-    got, _, metrics = fit(optimizer, None, params, batch, 3)
-    state = optimizer.init(params)
-    for _ in range(3):
+def test_dense_steps_are_optaxs_on_the_whole_batch(optimizer, rng):
+    params, batch = problem(rng)
+    got, _, metrics = fit(optimizer, None, params, batch, 6)
+
+    @jax.jit
+    def plain_step(params, state, batch):
         value, grads = jax.value_and_grad(loss)(params, batch)
-        updates, state = optimizer.update(grads, state, params)
-        params = optax.apply_updates(params, updates)
+        updates, state = optimizer.update(grads, state, params, value=value)
+        return optax.apply_updates(params, updates), state, value
+
+    params, _, value = train(plain_step, params, optimizer.init(params), batch, 6)
     np.testing.assert_allclose(got["weights"], params["weights"], atol=1e-4)
     np.testing.assert_allclose(metrics["loss"], value, rtol=1e-3)
     assert (metrics["bytes_sent"], metrics["density"], metrics["finite"]) == (65 * 4, 1, True)
@@ -184,6 +202,86 @@ def test_one_workers_nan_skips_the_step_on_all(codec, rng):
     assert step(*after, (x, y))[2]["finite"]
 
 
+def exact_mean(rows):
+    means = [float(sum(map(Fraction, column)) / len(rows)) for column in np.float64(rows).T]
+    return np.array(means, rows.dtype)
+
+
+def pull(params, batch):
+    """At zero, its value is a worker's first number and its gradient all of them."""
+    return params @ batch[0] + batch[0, 0]
+
+
+def seen_by_the_optimiser():
+    """A transformation whose state is the gradient and the objective that it was given."""
+
+    def update(grads, state, params, *, value, value_fn, **_):
+        return params, [grads, value, *jax.value_and_grad(value_fn)(params)]
+
+    return optax.GradientTransformationExtraArgs(lambda p: [p, p[0], p[0], p], update)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "workers"),
+    [("float16", 2), ("float16", 3), (jnp.bfloat16, 4), ("float32", 3)],
+)
+def test_dense_means_hold_over_the_whole_range(dtype, workers):
+    info, zeros = jnp.finfo(dtype), np.zeros(5, dtype)
+    least = 2.0**-24 if dtype == "float16" else info.tiny  # A CPU has no float32 subnormals.
+    large, small = np.full((workers, 5), info.max, dtype), np.full((workers, 5), least, dtype)
+    large[:, 1], large[:, 2], large[-1, 3] = 40000, -info.max, -info.max
+    large[:, 4] = least if dtype == "float16" else 1e-37
+
+    dp = C.DataParallel(seen_by_the_optimiser(), None, mesh_of(workers=workers))
+    step = jax.jit(dp.train_step(lambda p, b: (pull(p, b), b[0, 0]), has_aux=True))
+    state = dp.init(zeros)
+    for pulls in (large, small):
+        _, after, metrics = jax.device_get(step(zeros, state, pulls))
+        grads, value, same_value, same_grads = after.optimizer
+        got = np.hstack([grads, same_grads, value, same_value, metrics["loss"], metrics["aux"]])
+        assert metrics["finite"] and got.dtype == dtype
+        mean = np.float64(exact_mean(pulls))
+        expected = [*mean, *mean, *[mean[0]] * 4]
+        np.testing.assert_allclose(np.float64(got), expected, rtol=2e-7)
+
+
+def test_float16_gradients_travel_as_16_bits_and_are_rounded_once(rng):
+    pulls, zeros = np.float16(rng.uniform(1, 9, (WORKERS, 1001))), np.zeros(1001, np.float16)
+    dp = C.DataParallel(optax.identity(), None, mesh_of(AxisType.Explicit))
+    args = zeros, dp.init(zeros), pulls
+    step = jax.jit(dp.train_step(lambda p, b: jnp.float32(p @ b[0]))).lower(*args).compile()
+    params, _, metrics = step(*args)
+    np.testing.assert_array_equal(params, exact_mean(pulls))
+    assert metrics["bytes_sent"] == 2 * 1001
+    # Once out and once back, as in a ring all-reduce, padded to a multiple of the workers.
+    assert sum(size for size in collective_sizes(step.as_text()) if size > 1) == 2 * 1004
+    results = " ".join(collective_results(step.as_text()))
+    assert set(re.findall(r"(\d+)\[\d", results)) == {"16"}
+
+
+@each_codec
+def test_messages_are_averaged_at_the_top_of_float32(codec):
+    pulls, zeros = np.zeros((WORKERS, 20), np.float32), np.zeros(20, np.float32)
+    pulls[:, 0] = 3e38
+    params, _, metrics = fit(optax.identity(), codec, zeros, pulls, 1, pull)
+    np.testing.assert_allclose(params, pulls[0], rtol=1e-6)
+    np.testing.assert_allclose([metrics["loss"], metrics["threshold"]], 3e38, rtol=1e-6)
+
+
+def test_float16_means_and_their_derivative_in_a_shard_map_of_ones_own():
+    dp, zeros = C.DataParallel(optax.identity(), None, mesh_of()), np.zeros(3, np.float16)
+    state, pulls = dp.init(zeros), np.full((WORKERS, 3), 40000, np.float16)
+
+    @jax.shard_map(mesh=mesh_of(), in_specs=(jax.P("workers"), jax.P()), out_specs=jax.P())
+    def loss_and_updates(batch, state):
+        value, grads = dp.value_and_grad(pull)(jnp.asarray(zeros), batch)
+        return jnp.append(value, dp.update(grads, state, zeros)[0])
+
+    assert jax.jit(loss_and_updates)(pulls, state).tolist() == [40000] * 4
+    slopes = jax.jit(jax.grad(lambda *args: loss_and_updates(*args).sum()))(pulls, state)
+    assert slopes.tolist() == [[0.5, 0.25, 0.25]] * WORKERS
+
+
 @each_exchange
 def test_mixed_dtypes_and_odd_leaves(codec, rng):
     params, batch = problem(rng, jnp.bfloat16)
@@ -211,6 +309,14 @@ def test_any_optimiser(optimizer, codec, rng):
     params, batch = problem(rng)
     trained = fit(optimizer, codec, params, batch, 60)[0]
     assert loss(trained, batch) < 0.2 * loss(params, batch)
+
+
+def test_accumulated_steps_see_each_workers_own_loss_under_a_codec(rng):
+    pulls, zeros = rng.uniform(1, 2, (WORKERS, 20)).astype("float32"), np.zeros(20, np.float32)
+    optimizer = optax.MultiSteps(optax.polyak_sgd(), 2)
+    params, state, _ = fit(optimizer, C.Bitmap(), zeros, pulls, 2, pull)
+    polyak_steps = -pulls * pulls[:, :1] / (pulls**2).sum(1, keepdims=True)
+    np.testing.assert_allclose(params + state.residual.mean(0), polyak_steps.mean(0), rtol=1e-5)
 
 
 def test_aux_is_averaged_or_stacked(rng):

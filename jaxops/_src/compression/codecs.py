@@ -12,12 +12,15 @@ from jaxops._src.compression.threshold import decode_threshold, encode_threshold
 
 _HITS_IN_SAMPLE = 256  # The number of elements sent is then right to about 6%.
 _GOLDEN_RATIO = 0x9E3779B9  # its fraction, in 32 bits
+_LARGEST_DIVISOR = 2.0**125  # XLA multiplies by the reciprocal, and takes a subnormal one as zero.
 
 
 def _typical_magnitude(x: Array) -> Array:
     """The mean magnitude, weighted by magnitude: unlike the RMS, zeros don't lower it."""
     peak = abs(x).max()
-    scaled = abs(x) / jnp.where(peak > 0, peak, 1)  # so that no square overflows or vanishes
+    shrink = jnp.where(peak > _LARGEST_DIVISOR, 0.125, 1)
+    # Relative to the peak, no square overflows or vanishes.
+    scaled = abs(x) * shrink / jnp.where(peak > 0, peak * shrink, 1)
     return peak * jnp.minimum((scaled * scaled).sum() / jnp.maximum(scaled.sum(), 1), 1)
 
 

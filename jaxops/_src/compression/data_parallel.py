@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from jaxops._src.arguments import FLOAT_DTYPES
 from jaxops._src.compression.codecs import Bitmap, Threshold
+from jaxops._src.compression.mean import headroom, mean_from_sum, mean_of_rows, mean_over_workers
 from jaxops._src.compression.message import MAX_ELEMENTS
 
 Tree: TypeAlias = Any
@@ -49,7 +50,8 @@ class DataParallel:
     messages. If any worker's gradient or update is not finite, all of them skip the step.
 
     Args:
-        optimizer: Any optax transformation.
+        optimizer: An optax transformation. With a codec, its updates must be steps, not the way
+            from the parameters to a target, as those of `cocob` and `mechanize` are.
         codec: `Bitmap()`, `Threshold(density)`, or None to average whole gradients.
         mesh: The devices. Each place along `axis_name` is a worker.
         axis_name: The axis that the batch is split over.
@@ -84,6 +86,9 @@ class DataParallel:
                 f"DataParallel: axis_name must be one of the mesh's axes, {mesh.axis_names}, "
                 f"got {axis_name!r}"
             )
+        # MultiSteps passes extra arguments on, but lacks the type that tells optax so.
+        if isinstance(getattr(optimizer.update, "__self__", None), optax.MultiSteps):
+            optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
         self._optimizer = optax.with_extra_args_support(optimizer)
         self._codec = codec
         self._mesh = mesh
@@ -126,7 +131,7 @@ class DataParallel:
                 return loss_and_aux(params)[0]
 
             (loss, aux), grads = jax.value_and_grad(loss_and_aux, has_aux=True)(params)
-            mean_loss = lax.pmean(loss, self._axis)
+            mean_loss = mean_over_workers(loss, self._axis)
             # What line searches and the like ask for: the objective that their gradient is of.
             objective = (
                 {"value": mean_loss, "value_fn": _mean_over(self._axis, own_loss)}
@@ -166,7 +171,7 @@ class DataParallel:
         def function(params: Tree, *args: Any, **kwargs: Any) -> tuple[Any, Tree]:
             own = self._as_varying(params)
             value, grads = jax.value_and_grad(loss_fn, has_aux=has_aux)(own, *args, **kwargs)
-            loss = lax.pmean(value[0] if has_aux else value, self._axis)
+            loss = mean_over_workers(value[0] if has_aux else value, self._axis)
             return ((loss, value[1]) if has_aux else loss), grads
 
         return function
@@ -204,7 +209,7 @@ class DataParallel:
             updates, own, metrics = self._compressed_update(grads, own, params, extra_args)
             return updates, _with_worker_axis(own), metrics
 
-        grads = lax.pmean(grads, self._axis)
+        grads = mean_over_workers(grads, self._axis)
         updates, optimizer = self._optimizer.update(
             grads, state.optimizer, params, **{"grad": grads, **extra_args}
         )
@@ -232,14 +237,16 @@ class DataParallel:
             jnp.where(finite, pending, state.residual), state.step, finite
         )
         messages = lax.all_gather(message, self._axis, to="invarying")
-        total = self._codec._decode(messages, jnp.zeros(residual.shape, jnp.float32))
+        mean = _mean_of_messages(self._codec, messages, residual.size)
 
         threshold = lax.bitcast_convert_type(message[2], jnp.float32)
         stepped = DataParallelState(state.step + 1, optimizer, None, threshold)
         state = _select(finite, stepped, state._replace(residual=None))._replace(residual=residual)
-        threshold, density = lax.pmean((threshold, jnp.float32(count) / total.size), self._axis)
+        threshold, density = mean_over_workers(
+            (threshold, jnp.float32(count) / mean.size), self._axis
+        )
         metrics = _metrics(threshold, density, message, finite)
-        return _like(params, total / self._workers), state, metrics
+        return _like(params, mean), state, metrics
 
     def _as_varying(self, params: Tree) -> Tree:
         def cast(x: Array) -> Array:
@@ -313,7 +320,17 @@ def _with_worker_axis(tree: Tree) -> Tree:
 
 def _mean_if_scalars(by_worker: Array) -> Array:
     is_key = jnp.issubdtype(by_worker.dtype, jax.dtypes.prng_key)
-    return by_worker if is_key or by_worker.ndim > 1 else by_worker.mean()
+    if is_key or by_worker.ndim > 1:
+        return by_worker
+    is_float = jnp.issubdtype(by_worker.dtype, jnp.floating)
+    return mean_of_rows(by_worker) if is_float else by_worker.mean()
+
+
+def _mean_of_messages(codec: Bitmap | Threshold, messages: Array, size: int) -> Array:
+    workers, thresholds = len(messages), messages[:, 2].view(jnp.float32)
+    scale = headroom(thresholds.max(), workers)
+    messages = messages.at[:, 2].set((thresholds * scale).view(jnp.int32))
+    return mean_from_sum(codec._decode(messages, jnp.zeros(size, jnp.float32)), workers, scale)
 
 
 def _select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
@@ -360,11 +377,11 @@ def _mean_over(axis: str, loss: Callable[[Tree], Array]) -> Callable[[Tree], Arr
 
     @jax.custom_jvp
     def mean(params: Tree) -> Array:
-        return lax.pmean(loss(params), axis)
+        return mean_over_workers(loss(params), axis)
 
     @mean.defjvp
     def _(primals: tuple[Tree], tangents: tuple[Tree]) -> tuple[Array, Array]:
-        value, grads = lax.pmean(jax.value_and_grad(loss)(*primals), axis)
+        value, grads = mean_over_workers(jax.value_and_grad(loss)(*primals), axis)
         slopes = jax.tree.leaves(jax.tree.map(jnp.vdot, grads, *tangents))
         return value, jnp.stack([slope.astype(value.dtype) for slope in slopes]).sum()
 
