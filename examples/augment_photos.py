@@ -1,7 +1,11 @@
-"""Runs a published recipe on photos of unequal sizes, and saves the views as a contact sheet."""
+"""Runs a published recipe on photos of unequal sizes, and saves the views as a contact sheet.
+
+Embedded colour profiles are ignored: a photo's values are taken as sRGB.
+"""
 
 import argparse
 import itertools
+import struct
 import sys
 import timeit
 from collections.abc import Sequence
@@ -11,13 +15,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import skimage.data
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 import jaxops
 from jaxops import augment as A
 
 SAMPLE_PHOTOS = ["astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"]
 DEEP_GREY_WHITES = {"I": 65535, "F": 1}  # by the first letter of Pillow's mode
+# By EXIF orientation. `ImageOps.exif_transpose` also rewrites other tags, and fails on odd ones.
+TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+UNREADABLE = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
 SIDE = 224
 LONGEST_SIDE = 512  # Larger photos are shrunk, since all are padded to the largest.
 GAP = 4
@@ -36,8 +51,12 @@ def views_of(recipe: str) -> list[A.Compose]:
 
 def read_photo(path: Path) -> np.ndarray:
     """The photo, upright, as uint8 RGB on white."""
-    with Image.open(path) as file:
-        photo = ImageOps.exif_transpose(file)
+    with path.open("rb") as file:  # Given a path, Pillow scrambles a turned, uncompressed TIFF.
+        photo: Image.Image = Image.open(file)
+        photo.load()  # This turns a TIFF upright, and drops its orientation.
+        orientation = photo.getexif().get(ExifTags.Base.Orientation)
+    if orientation in TO_UPRIGHT:
+        photo = photo.transpose(TO_UPRIGHT[orientation])
     if white := DEEP_GREY_WHITES.get(photo.mode[0]):  # converting would clip these, not scale them
         photo = Image.fromarray(np.uint8((np.asarray(photo) / white).clip(0, 1) * 255 + 0.5))
     photo = photo.convert("RGBA")
@@ -59,7 +78,7 @@ def read_photos(paths: Sequence[Path]) -> list[np.ndarray]:
             break
         try:
             photos.append(read_photo(file))
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except UNREADABLE as error:
             print(f"Skipped {file}: {error}", file=sys.stderr)
     return photos
 
