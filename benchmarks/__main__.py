@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import json
 import platform
+import sys
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from typing import Any
 import jax
 
 import jaxops
+from benchmarks import nvidia_peers
 from benchmarks.families import rows_matching
 from benchmarks.row import Row
 from benchmarks.timing import memory_rate, seconds_per_call
@@ -26,6 +28,11 @@ def _time_peer(module_name: str, row: Row, args: Sequence[jax.Array]) -> float |
     package = module_name.partition(".")[0]
     if importlib.util.find_spec(package) is None:
         return None
+    if module_name in nvidia_peers.NAMES:
+        if importlib.util.find_spec(module_name) is None:  # Every CUDA wheel has an `nvidia`.
+            return None
+        device = "cpu" if jax.default_backend() == "cpu" else "cuda"
+        return nvidia_peers.seconds_apart(module_name, row.peers[module_name], args, device)
     function = partial(row.peers[module_name], importlib.import_module(module_name))
     if package not in ("torchvision", "kornia"):
         return seconds_per_call(partial(jax.jit(function), *args))
@@ -53,14 +60,21 @@ def measure(row: Row, rate: float, alone: bool) -> dict[str, Any]:
     for backend in sorted(backends):
         with jaxops.use_backend(backend):
             seconds[backend] = seconds_per_call(partial(jax.jit(row.function), *args))
+    failed = []
     for module in () if alone else row.peers:
-        seconds[module.partition(".")[0]] = _time_peer(module, row, args)
+        name = nvidia_peers.NAMES.get(module, module.partition(".")[0])
+        try:
+            seconds[name] = _time_peer(module, row, args)
+        except Exception as error:
+            print(f"{name} failed on {row.name!r}: {error!r}", file=sys.stderr)
+            failed.append(name)
     floor = sum(x.size * x.dtype.itemsize for x in arrays) / rate
     return {
         "name": row.name,
         "floor": floor,
         "target": row.target,
         "seconds": seconds,
+        "failed": failed,
         **first_call,
     }
 
@@ -78,7 +92,8 @@ def table_line(result: dict[str, Any]) -> str:
     if target and "cuda" in seconds:
         verdict = f"{target}" + " missed" * (seconds["cuda"] / floor > target)
     ours = [figure(seconds.pop(name)) if name in seconds else "" for name in ("cuda", "jnp")]
-    peers = "; ".join(f"{name} {figure(taken)}" for name, taken in seconds.items())
+    timed = [f"{name} {figure(taken)}" for name, taken in seconds.items()]
+    peers = "; ".join(timed + [f"{name} failed" for name in result.get("failed", ())])
     return "| " + " | ".join([result["name"], f"{floor * 1e6:,.0f}", verdict, *ours, peers]) + " |"
 
 

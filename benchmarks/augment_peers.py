@@ -1,4 +1,4 @@
-"""The two benchmarked pipelines, as each peer would write them. docs/speed.md says how they differ.
+"""The benchmarked pipelines, as each peer would write them. docs/speed.md says how they differ.
 
 Each takes the peer's module, a key for each image, and uint8 images with channels last.
 """
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from benchmarks import nvidia_peers
 from benchmarks.color import MEAN, STD
 
 SIDE = 224
@@ -62,6 +63,13 @@ def _augmax(ax: Any, keys: Array, images: Array, *, whole: bool) -> Array:
     return jax.vmap(view)(keys, images).astype(jnp.bfloat16)
 
 
+def _augmax_rotation(ax: Any, keys: Array, images: Array) -> Array:
+    """It does less than jaxops: crop and rotation are one resampling, with no antialiasing."""
+    crop = ax.RandomSizedCrop(SIDE, zoom_range=(1, 3))
+    view = ax.Chain(crop, ax.Rotate(nvidia_peers.DEGREES), ax.ByteToFloat(), ax.Normalize())
+    return jax.vmap(view)(keys, images).astype(jnp.bfloat16)
+
+
 @functools.cache
 def _kornia_view(K: Any, whole: bool) -> Any:
     middle = [
@@ -100,4 +108,10 @@ def peers(*, whole: bool) -> dict[str, Callable[..., Any]]:
         "kornia.augmentation": _kornia,
         "torchvision.transforms.v2": _torchvision,
     }
-    return {name: functools.partial(f, whole=whole) for name, f in functions.items()}
+    bound = {name: functools.partial(f, whole=whole) for name, f in functions.items()}
+    return {**bound, **nvidia_peers.peers(whole=whole)}
+
+
+def rotation_peers() -> dict[str, Callable[..., Any]]:
+    """A random resized crop, a bilinear rotation within 30° and normalisation."""
+    return {"augmax": _augmax_rotation, **nvidia_peers.rotation_peers()}

@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 from matplotlib.ticker import FormatStrFormatter
 
 LABELS = {"cuda": "jaxops", "jnp": "jaxops's jnp backend", "jax": "plain JAX"}
-MARKERS = "osD^vPX"
+MARKERS = "osD^vPX*h<>"
 
 
 def main() -> None:
@@ -35,7 +35,7 @@ def main() -> None:
     axes.set_xlabel(f"time over the floor, on {report['device']}")
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g×"))
     axes.grid(color="0.9")
-    figure.legend(loc="outside upper center", ncols=len(contenders), fontsize=9)
+    figure.legend(loc="outside upper center", ncols=min(len(contenders), 7), fontsize=9)
     figure.savefig(options.output, dpi=90)
 
 

@@ -14,7 +14,9 @@ BATCH_SECONDS = 0.04
 
 
 def seconds_per_call(
-    call: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready
+    call: Callable[[], Any],
+    wait: Callable[[Any], Any] = jax.block_until_ready,
+    least_calls: int = 1,
 ) -> float:
     """The median over batches of back-to-back calls, after a warm-up."""
 
@@ -26,7 +28,7 @@ def seconds_per_call(
         return (time.perf_counter() - start) / calls
 
     batch(1)
-    calls = max(1, round(BATCH_SECONDS / batch(3)))
+    calls = max(least_calls, round(BATCH_SECONDS / batch(3)))
     return statistics.median(batch(calls) for _ in range(BATCHES))
 
 
