@@ -40,7 +40,7 @@ set_target_properties(_jaxops_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
 include(CheckCompilerFlag)
 check_compiler_flag(CUDA --jump-table-density=30 HAS_JUMP_TABLES)
 if(HAS_JUMP_TABLES)
-  set_source_files_properties(xla_kernels/kernels/augment/pass.cu PROPERTIES
+  set_source_files_properties(xla_kernels/kernels/augment/rgb.cu PROPERTIES
                               COMPILE_OPTIONS --jump-table-density=30)
 endif()
 

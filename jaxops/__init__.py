@@ -17,6 +17,7 @@ from jaxops._src.color.ops import (
 )
 from jaxops._src.geometry.blur import gaussian_blur
 from jaxops._src.geometry.resized_crop import resized_crop
+from jaxops._src.geometry.warp import warp
 from jaxops._src.one_hot import one_hot
 from jaxops._src.space_to_batch import batch_to_space, required_paddings, space_to_batch
 
@@ -45,4 +46,5 @@ __all__ = [
     "solarize",
     "space_to_batch",
     "use_backend",
+    "warp",
 ]

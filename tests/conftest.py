@@ -18,12 +18,23 @@ jax.config.update("jax_num_cpu_devices", 4)
 ON_GPU = jax.default_backend() == "gpu"
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sweep: for the kernels; jnp runs it only with --sweep")
+
+
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run only this many cases of each test")
+    parser.addoption("--sweep", action="store_true", help="run the kernels' sweeps on jnp too")
+
+
+def _is_sweep_of_jnp(item):
+    return item.get_closest_marker("sweep") and item.callspec.params["backend"] == "jnp"
 
 
 @pytest.hookimpl(trylast=True)  # after -k
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("sweep"):
+        items[:] = [item for item in items if not _is_sweep_of_jnp(item)]
     if not (most := config.getoption("cases")):
         return
     by_test = collections.defaultdict(list)

@@ -1,10 +1,13 @@
 """Random data, comparisons and program inspection that the tests share."""
 
+import importlib.util
+import os
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 IMAGE_DTYPES = ["uint8", "float16", "bfloat16", "float32", "float64"]
 
@@ -18,8 +21,8 @@ def x64_for(*dtypes):
 
 
 def random_image(rng, shape, dtype="float32"):
-    if dtype == "uint8":
-        return rng.integers(0, 256, shape, np.uint8)
+    if dtype in ("uint8", "uint16"):
+        return rng.integers(0, np.iinfo(dtype).max + 1, shape, dtype)
     return rng.random(shape).astype(jnp.dtype(dtype))
 
 
@@ -56,6 +59,20 @@ def assert_close(got, expected, *, tolerance=2e-6):
         np.testing.assert_allclose(got, expected, rtol=tolerance + rounding, atol=tolerance)
 
 
+def assert_within(got, expected, allowed, context=""):
+    """Each value may be off by its own `allowed`, and by one rounding to `got`'s dtype."""
+    got = np.asarray(got)
+    assert got.shape == expected.shape
+    rounding = abs(expected) * float(jnp.finfo(got.dtype).eps) / 2 if is_float(got) else 0.5
+    errors = abs(got.astype(np.float64) - expected)
+    wrong = np.argwhere(~(errors <= allowed + rounding))
+    assert len(wrong) == 0, (
+        f"{len(wrong)} values of {got.dtype}{list(got.shape)} are off, by up to "
+        f"{errors[tuple(wrong.T)].max():.3g}, between {wrong.min(0)} and {wrong.max(0)}. At "
+        f"{wrong[0]} is {got[*wrong[0]]}, not {expected[*wrong[0]]}.\n{context}"
+    )
+
+
 def kernel_calls(program_text):
     """The jaxops custom calls in a StableHLO or an HLO program."""
     return re.findall(r'custom_call(?: @|_target=")(jaxops_\w+)', program_text)
@@ -63,3 +80,9 @@ def kernel_calls(program_text):
 
 def lower_for_cuda(function, *args):
     return jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def need(module):
+    """Skips where `module` is missing, except in CI, which must not pass by skipping."""
+    if importlib.util.find_spec(module) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {module}")

@@ -1,4 +1,4 @@
-"""Geometry and pipelines against torchvision and dm_pix themselves, from the `peers` extra."""
+"""Geometry and pipelines against torchvision, Pillow and dm_pix, from the `peers` extra."""
 
 import collections
 import dataclasses
@@ -10,10 +10,14 @@ import numpy as np
 import pytest
 import scipy.stats
 import skimage.data
+from PIL import Image
 
 import jaxops
 from jaxops import augment as A
+from tests import matrices
 from tests.cases.augment import MEAN, STD, standard_view
+from tests.oracles.warp import source_points
+from tests.pipelines import KEY
 from tests.support import assert_close
 
 T = pytest.importorskip("torchvision.transforms.v2")
@@ -22,9 +26,10 @@ F = T.functional
 
 pytestmark = pytest.mark.every_case
 
-KEY = jax.random.key(0)
 # torchvision finds its filters' weights in float32, and its grey has 0.2989 of red.
 GEOMETRY, COLOUR = 3e-5, 2e-4
+# Both sides find a warp's coordinates in float32. At 300 pixels they differ by less than this.
+WARP = 2e-4
 AMOUNTS = ("brightness", "contrast", "saturation", "hue")
 DRAWS = 3000
 
@@ -37,6 +42,21 @@ def photos():
 
 def mode(step):
     return T.InterpolationMode(step.interpolation)
+
+
+def warped_in_torchvision(step, params, x):
+    """From the parameters that its own step draws, and not from our matrix.
+
+    Given a fill, even 0, it darkens the rim. So it gets none, and the fill is taken off the image
+    before and added after.
+    """
+    how, base = {"interpolation": mode(step)}, torch.tensor(step.fill).reshape(-1, 1, 1)
+    if isinstance(step, A.RandomPerspective):
+        starts = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * np.subtract(x.shape[:0:-1], 1)
+        return F.perspective(x - base, starts.tolist(), params["corners"].tolist(), **how) + base
+    drawn = {name: value.tolist() for name, value in params.items() if name != "matrix"}
+    function = F.rotate if isinstance(step, A.RandomRotation) else F.affine
+    return function(x - base, **drawn, center=step.center and list(step.center), **how) + base
 
 
 def in_torchvision(step, params, x):
@@ -58,6 +78,14 @@ def in_torchvision(step, params, x):
             fill = list(step.fill) if step.padding_mode == "constant" else None
             padded = F.pad(x, list(step.padding), fill, step.padding_mode)
             return F.crop(padded, *(params["corner"] + step.padding[1::-1]).tolist(), *step.size)
+        case A.Pad():
+            fill = list(step.fill) if step.padding_mode == "constant" else None
+            return F.pad(x, list(step.padding), fill, step.padding_mode)
+        case A.RandomChoice():
+            index = params["index"]
+            return in_torchvision(step.transforms[index], params["steps"][index], x)
+        case A.RandomRotation() | A.RandomAffine() | A.RandomPerspective():
+            return warped_in_torchvision(step, params, x)
         case A.RandomHorizontalFlip():
             return F.horizontal_flip(x)
         case A.RandomVerticalFlip():
@@ -101,6 +129,8 @@ FILTERS = [*itertools.product(["bilinear", "bicubic"], [True, False]), ("nearest
         A.CenterCrop((254, 100)),
         A.RandomCrop(240, (9, 20, 30, 5), fill=(0.2, 0.4, 1)),
         *(A.RandomCrop(260, 30, padding_mode=m) for m in ("edge", "reflect", "symmetric")),
+        A.Pad((9, 20, 30, 5), fill=(0.2, 0.4, 1)),
+        A.Pad((7, 11), padding_mode="reflect"),
         A.RandomHorizontalFlip(),
         A.RandomVerticalFlip(),
         A.GaussianBlur(23),
@@ -126,6 +156,82 @@ def test_whole_chains(view, photos, backend):
     assert_close(*both(view, photos), tolerance=COLOUR / min(STD))
 
 
+def test_a_chain_with_warps_and_a_choice(photos, backend):
+    steps = [
+        A.RandomResizedCrop(128),
+        A.RandomHorizontalFlip(),
+        A.RandomApply([A.ColorJitter(0.4, 0.4, 0.2)]),
+        A.RandomChoice(
+            [A.RandomRotation(30, "bilinear"), A.RandomPerspective(p=1), A.GaussianBlur(9)]
+        ),
+        A.CenterCrop(112),
+        A.Normalize(MEAN, STD),
+    ]
+    assert_close(*both(A.Compose(steps), photos), tolerance=COLOUR / min(STD))
+
+
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        A.RandomRotation(180, center=(130, 100), fill=(0.2, 0.5, 1)),
+        A.RandomAffine(180, (0.2, 0.2), (0.5, 2), (-30, 30, -30, 30)),
+        A.RandomPerspective(0.7, p=1, fill=0.5),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_each_warp(step, interpolation, photos, backend):
+    view = A.Compose([dataclasses.replace(step, interpolation=interpolation)], dtype="float32")
+    ours, theirs = both(view, photos)
+    if interpolation == "bilinear":
+        assert_close(ours, theirs, tolerance=WARP)
+        return
+    table = view.sample(KEY, photos.shape)["steps"][0]["matrix"]
+    ties = np.stack([matrices.near_a_boundary(x, photos.shape[1:3], margin=WARP) for x in table])
+    assert ties.mean() < 0.005
+    assert_close(ours[~ties], theirs[~ties])
+
+
+def test_torchvisions_fill_differs_only_at_the_rim(photos, backend):
+    turn, sides = matrices.turned(photos.shape[1:3], 30), photos.shape[1:3]
+    x = np.float32(photos / 255)
+    rotation = T.RandomAffine((30, 30), interpolation=T.InterpolationMode.BILINEAR)
+    theirs = rotation(torch.from_numpy(x).movedim(-1, 1)).movedim(1, -1).numpy()
+    darkening = np.asarray(jaxops.warp(x, turn)) - theirs
+    assert abs(darkening[:, abs(depths(turn, sides)) > 0.5]).max() < WARP
+    assert darkening.min() > -WARP and 0.2 < darkening.max() < 0.25 + WARP
+
+
+def depths(matrix, sides):
+    """How far inside the source each pixel's point lies."""
+    points = source_points(matrix, sides)
+    return np.minimum(points, np.reshape(sides[::-1], (2, 1, 1)) - points).min(0)
+
+
+@pytest.mark.parametrize(("interpolation", "rim"), [("bilinear", 0.5), ("bicubic", 1.5)])
+def test_pillows_transform(interpolation, rim, photos, backend):
+    """At the rim Pillow repeats the edge's pixels, where we read the fill. It truncates bytes."""
+    sides, photo = photos.shape[1:3], photos[0]
+    red = np.float32(photo[..., 0] / 255)
+    for matrix in matrices.awkward(sides)[:8]:
+        inverse = np.linalg.inv(np.float64(matrix))
+        how = Image.Transform.PERSPECTIVE, (inverse / inverse[2, 2]).ravel()[:8]
+        resampling = Image.Resampling[interpolation.upper()]
+        is_inner = depths(matrix, sides) >= rim
+        for image, (least, most) in [(photo, (0, 1)), (red, (-WARP, WARP))]:
+            theirs = np.atleast_3d(Image.fromarray(image).transform(sides[::-1], *how, resampling))
+            ours = jaxops.warp(np.atleast_3d(image), matrix, interpolation=interpolation)
+            differences = (np.float64(ours) - theirs)[is_inner]
+            assert least <= differences.min() and differences.max() <= most
+
+
+def test_torchvisions_enum_works_and_its_steps_are_named():
+    assert A.Resize(4, T.InterpolationMode.BICUBIC) == A.Resize(4, "bicubic")
+    assert A.RandomRotation(4, T.InterpolationMode.NEAREST) == A.RandomRotation(4)
+    with pytest.raises(TypeError, match=r"transforms\[1\] is torchvision's ToDtype"):
+        A.Compose([A.Resize(4), T.ToDtype(torch.float32)])
+
+
 def test_boxes_across_the_edges(photos, backend):
     for box in [(-20, -30, 100, 400), (200, 250, 90, 90)]:
         theirs = F.resized_crop(torch.from_numpy(photos).movedim(-1, 1) / 255, *box, (64, 80))
@@ -140,7 +246,10 @@ def test_dm_pixs_blur(photos, backend):
     assert_close(jaxops.gaussian_blur(x, 1.7, kernel_size=9, padding="zeros"), theirs)
 
 
-@pytest.mark.parametrize("name", sorted(set(A.__all__) - {"Compose", "recipes"}))
+OUR_OWN = {"ColorMatrix", "Compose", "ToneCurve", "Warp", "recipes"}
+
+
+@pytest.mark.parametrize("name", sorted(set(A.__all__) - OUR_OWN))
 def test_arguments_and_defaults_are_torchvisions(name):
     ours, theirs = (inspect.signature(getattr(module, name)).parameters for module in (A, T))
     assert list(ours)[: len(theirs)] == list(theirs)
@@ -189,6 +298,29 @@ def test_the_distribution_of_corners(options):
     ours, theirs = drawn("RandomCrop", (9, 30), 20, pad_if_needed=True, **options)
     assert_alike(ours["corner"][:, 0], [p["top"] - p["padding"][1] for p in theirs])
     assert_alike(ours["corner"][:, 1], [p["left"] - p["padding"][0] for p in theirs])
+
+
+@pytest.mark.parametrize("shear", [15, (-5, 20, 10, 40)])
+def test_the_distributions_of_affine_warps(shear):
+    ours, theirs = drawn("RandomAffine", (9, 50), (-10, 70), (0.1, 0.3), (0.5, 2), shear)
+    for name in ("angle", "translate", "scale", "shear"):
+        columns = (np.reshape(x, (DRAWS, -1)).T for x in (ours[name], [p[name] for p in theirs]))
+        for pair in zip(*columns, strict=True):
+            assert_alike(*pair)
+    ours, theirs = drawn("RandomRotation", (9, 50), 30)
+    assert_alike(ours["angle"], [p["angle"] for p in theirs])
+
+
+def test_the_distribution_of_a_perspectives_corners(monkeypatch):
+    """torchvision keeps only the coefficients, so this takes the corners on their way there."""
+    module = inspect.getmodule(T.RandomPerspective)
+    monkeypatch.setattr(module, "_get_perspective_coeffs", lambda starts, ends: ends)
+    ours, theirs = drawn("RandomPerspective", (11, 50), 0.7, p=0.3)
+    corners = ours["corners"], [p["coefficients"] for p in theirs]
+    for own, its in zip(*(np.reshape(x, (DRAWS, 8)).T for x in corners), strict=True):
+        assert set(own) == set(its)
+        assert_alike(own, its)
+    assert abs(ours["on"].mean() - 0.3) < 0.03
 
 
 def test_the_distributions_of_jitter_and_sigma():

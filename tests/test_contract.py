@@ -143,8 +143,10 @@ def test_derivatives_match_the_oracles_differences(case, backend, rng):
 
     with jax.enable_x64(True):
         forward, reverse, *second = map(np.asarray, derivatives(point))
-    np.testing.assert_allclose(forward, slope, rtol=1e-5, atol=1e-6)
-    np.testing.assert_allclose(reverse, (slope * weights).sum(), rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(forward, slope, rtol=1e-5, atol=case.slope_tolerance)
+    np.testing.assert_allclose(
+        reverse, (slope * weights).sum(), rtol=1e-5, atol=10 * case.slope_tolerance
+    )
     scale = 1 + abs(curvature * weights).sum()
     np.testing.assert_allclose(second, (curvature * weights).sum(), rtol=0, atol=1e-3 * scale)
 

@@ -4,8 +4,6 @@ Lowering needs only the built kernels. Compiling uses the real GPU compiler, fro
 for four imaginary cards.
 """
 
-import importlib.util
-import os
 import re
 from functools import partial
 
@@ -24,7 +22,7 @@ from tests.cases.augment import standard_view
 from tests.cases.color import OPS
 from tests.cases.compression import formats
 from tests.sharded import COLLECTIVES, collective_sizes, modes_of, shard
-from tests.support import kernel_calls, lower_for_cuda
+from tests.support import kernel_calls, lower_for_cuda, need
 
 pytestmark = pytest.mark.every_case
 
@@ -43,12 +41,6 @@ platform_name: "CUDA"
 dnn_version_info { major: 9 }
 device_description_str: "imaginary"
 """
-
-
-def need(module):
-    """Skips where `module` is missing, except in CI, which must not pass by skipping."""
-    if importlib.util.find_spec(module) is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {module}")
 
 
 @pytest.fixture(autouse=True)

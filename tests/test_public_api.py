@@ -12,7 +12,16 @@ import jaxops
 PACKAGE = Path(__file__).parents[1] / "jaxops"
 PINNED = Path(__file__).parent / "data" / "public_api.txt"
 # Each may import itself and those before it. All other modules of _src are families of ops.
-CORE = ["arguments", "image", "kernel_digest", "extension", "backend", "lowering", "primitive"]
+CORE = [
+    "arguments",
+    "mistakes",
+    "image",
+    "kernel_digest",
+    "extension",
+    "backend",
+    "lowering",
+    "primitive",
+]
 BUILT_ON = {"augment": ["color", "geometry"]}
 
 

@@ -38,7 +38,8 @@ EVERY_STEP = A.Compose(
 PIPELINES, EXPORTS = (
     pickle.loads((STORED / f"{name}.pickle").read_bytes()) for name in ("pipelines", "exports")
 )
-LATER_TARGETS = set()
+# Ops that 0.1 didn't have, so it exported no program of theirs.
+LATER_TARGETS = {"jaxops_warp"}
 
 
 @pytest.mark.parametrize("form", formats(capacity=14), ids=lambda form: form.name)

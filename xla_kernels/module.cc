@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 
 #include "ffi/handler.h"
+#include "ffi/shared_constants.h"
 #include "kernels/probe.h"
 
 namespace nb = nanobind;
@@ -16,6 +17,9 @@ NB_MODULE(_jaxops_kernels, module) {
     targets[name.c_str()] = nb::capsule(reinterpret_cast<void*>(handler));
   }
   module.attr("targets") = targets;
+  nb::dict constants;
+  for (const auto& [name, value] : jaxops::kSharedConstants) constants[name] = value;
+  module.attr("constants") = constants;
   module.attr("empty_handler") = nb::capsule(reinterpret_cast<void*>(empty_handler));
   module.attr("source_digest") = JAXOPS_SOURCE_DIGEST;
   module.attr("jaxlib_version") = JAXOPS_JAXLIB_VERSION;

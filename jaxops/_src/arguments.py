@@ -1,5 +1,6 @@
 """Checks and conversions of what users pass. Errors name the op and the argument."""
 
+import enum
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -101,7 +102,13 @@ def as_dtype(op: str, name: str, value: Any) -> np.dtype:
     raise TypeError(f"{op}: {name} must be a numeric dtype, got {value!r:.80}")
 
 
+def enum_value(value: Any) -> Any:
+    """Lets an enum, such as torchvision's `InterpolationMode.BICUBIC`, stand for its value."""
+    return value.value if isinstance(value, enum.Enum) else value
+
+
 def one_of(op: str, name: str, value: Any, choices: Sequence[str]) -> str:
+    value = enum_value(value)
     if not isinstance(value, str) or value not in choices:
         listed = ", ".join(map(repr, choices))
         raise ValueError(f"{op}: {name} must be one of {listed}, got {value!r:.80}")

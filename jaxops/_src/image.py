@@ -17,41 +17,52 @@ from jaxops._src.arguments import (
     concrete,
     dtype_of,
 )
+from jaxops._src.mistakes import warn_of_other_layout
+
+# The level that stands for 1. Only pipelines take uint16.
+TOP_LEVELS: dict[np.dtype, int] = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 
 
-def check_levels(op: str, name: str, values: np.ndarray | Sequence[float] | float) -> None:
-    """Refuses numbers that were surely meant for 0..255."""
+def check_levels(
+    op: str,
+    name: str,
+    values: np.ndarray | Sequence[float] | float,
+    source: str = "uint8 images",
+    remedy: str = "Divide it by 255",
+) -> None:
+    """Refuses numbers that were surely meant for the source's own scale."""
     if (abs(np.asarray(values, float)) > 2).any():
         raise ValueError(
-            f"{op}: {name} is on the 0..1 scale, for uint8 images too, "
-            f"got {values!s:.80}. Divide it by 255."
+            f"{op}: {name} is on the 0..1 scale, for {source} too, got {values!s:.80}. {remedy}."
         )
 
 
 def to_unit(image: Array, dtype: np.dtype) -> Array:
+    if image.dtype not in TOP_LEVELS:
+        return image.astype(dtype)
     # A product gives the same bits on every backend; XLA only sometimes makes a quotient into one.
-    return image.astype(dtype) * (1 / 255) if image.dtype == jnp.uint8 else image.astype(dtype)
+    return image.astype(dtype) * (1 / TOP_LEVELS[image.dtype])
 
 
 def from_unit(values: Array, dtype: np.dtype) -> Array:
-    if dtype == jnp.uint8:
-        values = jnp.clip(values, 0, 1) * 255 + 0.5
+    if np.dtype(dtype) in TOP_LEVELS:
+        values = jnp.clip(values, 0, 1) * TOP_LEVELS[np.dtype(dtype)] + 0.5
     return values.astype(dtype)
 
 
 class Image:
     """The image passed to `op`. Its channels and the last two of its other axes are one image."""
 
-    def __init__(self, op: str, image: ArrayLike) -> None:
+    def __init__(self, op: str, image: ArrayLike, integers: Sequence[str] = ("uint8",)) -> None:
         self.op = op
         self.array = as_array(op, "image", image)
         self.dtype = dtype_of(self.array)
         self.shape = self.array.shape
         self.channel_axis: int | None = None
-        if self.dtype != jnp.uint8 and self.dtype not in FLOAT_DTYPES:
+        if self.dtype.name not in integers and self.dtype not in FLOAT_DTYPES:
             raise TypeError(
-                f"{op}: image must be uint8, float16, bfloat16, float32 or float64, "
-                f"got {self.array.dtype}"
+                f"{op}: image must be {', '.join(integers)}, float16, bfloat16, float32 or "
+                f"float64, got {self.array.dtype}"
             )
 
     def with_channels(self, channel_axis: int, counts: Sequence[int] | None = (3,)) -> Self:
@@ -83,6 +94,7 @@ class Image:
                 f"{self.op}: channel_axis must be the last axis or the one before the height, "
                 f"-1 or -3, got {channel_axis} for shape {self.shape}"
             )
+        warn_of_other_layout(self.op, self.shape, self.channels_first)
         return self
 
     def of_floats(self) -> Self:

@@ -24,39 +24,57 @@ def standard_view(size=224, kernel_size=23, **options):
     )
 
 
-_VIEW = A.Compose(
-    [
-        A.RandomResizedCrop((5, 6)),
-        A.RandomApply([A.ColorJitter(contrast=0.4, hue=0.1)]),
-        A.GaussianBlur(3),
-        A.Normalize(MEAN, STD),
-    ]
-)
+def _case(name, steps, dtype, has_sizes=False):
+    view = A.Compose(steps, dtype="float32")
 
+    def function(images, keys, sizes=None):
+        return view(keys, images, sizes)
 
-def _oracle(images, keys, sizes):
-    if len(images) == 0:
-        return np.zeros((0, 5, 6, 3))
-    with jax.default_device(jax.devices("cpu")[0]):
-        return oracle.apply(_VIEW, _VIEW.sample(keys, images.shape, sizes), images)
+    def expected(images, keys, sizes=None):
+        if len(images) == 0:
+            return np.zeros((0, 5, 6, 3))
+        with jax.default_device(jax.devices("cpu")[0]):
+            return oracle.apply(view, view.sample(keys, images.shape, sizes), images)
 
+    def arguments(rng, batch):
+        keys = rng.integers(2**32, size=(batch, 2), dtype=np.uint32)
+        sizes = [rng.integers(3, 10, (batch, 2), np.int32)] * has_sizes
+        return random_image(rng, (batch, 9, 11, 3), dtype), keys, *sizes
 
-def _arguments(rng, batch):
-    keys = rng.integers(2**32, size=(batch, 2), dtype=np.uint32)
-    sizes = rng.integers(3, 10, (batch, 2), np.int32)
-    return random_image(rng, (batch, 9, 11, 3), "uint8"), keys, sizes
+    return Case(
+        f"augment-{name}",
+        function,
+        expected,
+        arguments,
+        "jaxops_augment_pass",
+        batch_axes=(0, 0, 0),
+        differentiable=(0,) * (dtype != "uint8"),
+        dtype="float32",
+        tolerance=2e-5,
+        slope_tolerance=1e-5,  # Pipelines compute in float32, with x64 on too.
+    )
 
 
 CASES = [
-    Case(
-        "augment-pipeline",
-        lambda images, keys, sizes: _VIEW(keys, images, sizes),
-        _oracle,
-        _arguments,
-        "jaxops_augment_pass",
-        batch_axes=(0, 0, 0),
-        dtype="float32",
-        tolerance=2e-5,
-    )
+    _case(
+        "pipeline",
+        [
+            A.RandomResizedCrop((5, 6)),
+            A.RandomApply([A.ColorJitter(contrast=0.4, hue=0.1)]),
+            A.GaussianBlur(3),
+            A.Normalize(MEAN, STD),
+        ],
+        "uint8",
+        has_sizes=True,
+    ),
+    _case(
+        "warp-or-blur",
+        [
+            A.CenterCrop((5, 6)),
+            A.ColorJitter(contrast=0.4),
+            A.RandomChoice([A.RandomRotation(180, "bilinear", fill=0.5), A.GaussianBlur(3)]),
+        ],
+        "float32",
+    ),
 ]
 REFUSALS = []

@@ -19,6 +19,7 @@ class Case:
         result_batch_axis: The result's. None for an op that mixes its batch.
         differentiable: The arguments that it has derivatives in.
         dtype: The result's, if not that of the first argument.
+        slope_tolerance: That of its first derivatives, which are taken with x64 on.
         iterates: Whether its jnp version loops until all shards agree, through a scalar, to stop.
     """
 
@@ -32,6 +33,7 @@ class Case:
     differentiable: tuple[int, ...] = ()
     dtype: Any = None
     tolerance: float = 2e-6
+    slope_tolerance: float = 1e-6
     iterates: bool = False
 
     def batch_axis(self, argument):

@@ -4,7 +4,9 @@ import numpy as np
 
 import jaxops
 from tests.cases.case import Case, refusal
+from tests.matrices import off_the_boundaries, tilted, turned
 from tests.oracles import geometry as oracle
+from tests.oracles import warp as warp_oracle
 from tests.oracles.color import on_stored
 from tests.support import random_image
 
@@ -46,16 +48,46 @@ def _blur_case(padding, channel_axis, dtype):
     )
 
 
+def _warp_case(interpolation, channel_axis, dtype, rows):
+    sides, size = (11, 13), (5, 9)
+
+    def matrix(rng):
+        drawn = tilted(rng, sides, size)
+        if rows == 2:
+            drawn = turned(sides, rng.uniform(0, 360), rng.uniform(0.5, 0.9), size)
+        # Finite differences must not step over a kink.
+        return off_the_boundaries(drawn, sides, size, margin=3e-3, spacing=0.5)[:rows]
+
+    def arguments(rng, batch):
+        matrices = np.float32([matrix(rng) for _ in range(batch)]).reshape(batch, rows, 3)
+        return _images(rng, batch, channel_axis, dtype), matrices, random_image(rng, 3)
+
+    options = {"size": size, "interpolation": interpolation}
+    return Case(
+        f"warp-{interpolation}-{dtype}-axis{channel_axis}",
+        lambda x, m, fill: jaxops.warp(x, m, fill=fill, channel_axis=channel_axis, **options),
+        on_stored(partial(warp_oracle.warp, **options), channel_axis),
+        arguments,
+        "jaxops_warp",
+        batch_axes=(0, 0),
+        differentiable=(0, 1, 2) * (dtype != "uint8"),
+        tolerance=1e-5,  # Coordinates are float32.
+    )
+
+
 CASES = [
     _crop_case("bicubic", -1, "float32"),
     _crop_case("nearest-exact", -3, "uint8"),
     _blur_case("reflect", -1, "float32"),
     _blur_case("zeros", -3, "uint8"),
+    _warp_case("bilinear", -3, "float32", rows=3),
+    _warp_case("nearest", -1, "uint8", rows=2),
 ]
 
 _SHAPE = (2, 5, 7, 3)
 _crop = partial(jaxops.resized_crop, box=(0, 0, 2, 2), size=4)
 _blur = partial(jaxops.gaussian_blur, sigma=1, kernel_size=3)
+_warp = partial(jaxops.warp, matrix=np.eye(3))
 
 REFUSALS = [
     refusal(_crop, "resized_crop: image height width channels (5, 7)", (5, 7)),
@@ -75,4 +107,16 @@ REFUSALS = [
     refusal(_blur, "gaussian_blur: sigma negative got -1", _SHAPE, sigma=[1, -1]),
     refusal(_blur, "gaussian_blur: sigma (2,) got (3,)", _SHAPE, sigma=[1, 2, 3]),
     refusal(_blur, "gaussian_blur: padding 'zeros' got 'same'", _SHAPE, padding="same"),
+    refusal(_warp, "warp: image height width channels (5, 7)", (5, 7)),
+    refusal(_warp, "warp: image uint8 got int32", _SHAPE, "int32", TypeError),
+    refusal(_warp, "warp: image at most 32768 got (32769, 1)", (32769, 1, 1)),
+    refusal(_warp, "warp: channel_axis -1 or -3 got 2", _SHAPE, channel_axis=2),
+    refusal(_warp, "warp: matrix (2, 3) or (3, 3) got shape (2, 2)", _SHAPE, matrix=np.eye(2)),
+    refusal(_warp, "warp: matrix (2, 3) or (3, 3) got shape (6,)", _SHAPE, matrix=[1] * 6),
+    refusal(_warp, "warp: matrix (2, 3, 3) got (4, 3, 3)", _SHAPE, matrix=np.ones((4, 3, 3))),
+    refusal(_warp, "warp: matrix got complex", _SHAPE, "uint8", TypeError, matrix=1j * np.eye(3)),
+    refusal(_warp, "warp: size from 1 to 32768 got (4, 0)", _SHAPE, size=(4, 0)),
+    refusal(_warp, "warp: interpolation 'bicubic' got 'area'", _SHAPE, interpolation="area"),
+    refusal(_warp, "warp: fill scalar (3,) got shape (2,)", _SHAPE, fill=[0, 1]),
+    refusal(_warp, "warp: fill 0..1 got 255 Divide", _SHAPE, "uint8", fill=255),
 ]

@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 import jaxops
+from jaxops import augment as A
 from tests.cases.augment import standard_view
 from tests.cases.compression import formats
+from tests.matrices import turned
 from tests.support import random_image, random_values
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large")]
@@ -65,17 +67,35 @@ def test_a_pipeline(channel_axis, rng):
     check_repeats(lambda x: view(jax.random.key(0), x), images)
 
 
+@pytest.mark.parametrize(("channels", "channel_axis"), [(1, 3), (9, 3), (4, 1)])
+def test_branches_of_other_channel_counts(channels, channel_axis, rng):
+    choice = A.RandomChoice([A.RandomRotation(30, "bilinear"), A.GaussianBlur(5), A.Compose([])])
+    steps = [A.RandomResizedCrop((101, 103)), choice]
+    view = A.Compose(steps, channel_axis=channel_axis)
+    images = np.moveaxis(random_image(rng, (7, 101, 103, channels), "uint8"), -1, channel_axis)
+    check_repeats(lambda x: view(jax.random.key(0), x), images)
+
+
+@pytest.mark.parametrize(("dtype", "channel_axis"), [("uint8", -1), ("uint8", -3), ("float16", -1)])
+def test_warp(dtype, channel_axis, rng):
+    image = np.moveaxis(random_image(rng, (101, 103, 3), dtype), -1, channel_axis)
+    matrix = turned((101, 103), 30)
+    check_repeats(lambda x: jaxops.warp(x, matrix, channel_axis=channel_axis), image)
+
+
 @pytest.mark.parametrize("kernel_size", [5, 35])
 def test_blur(kernel_size, rng):
     image = random_image(rng, (101, 103, 4), "uint8")
     check_repeats(lambda x: jaxops.gaussian_blur(x, 3, kernel_size=kernel_size), image)
 
 
-def test_a_crop_from_the_end_of_the_largest_image(rng):
+def test_a_crop_and_a_warp_from_the_end_of_the_largest_image(rng):
     corner, side = random_image(rng, (50, 60, 3), "uint8"), 2**15
     image = jax.jit(jnp.pad, static_argnums=1)(corner, ((side - 50, 0), (side - 60, 0), (0, 0)))
     got = jaxops.resized_crop(image, (side - 50, side - 60, 50, 60), 37)
     np.testing.assert_array_equal(got, jaxops.resized_crop(corner, (0, 0, 50, 60), 37))
+    got = jaxops.warp(image, [(0, 1, 50 - side), (-1, 0, side)], (60, 50))
+    np.testing.assert_array_equal(got, np.rot90(corner))
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((1031,), -1), ((3, 1031), 1)])

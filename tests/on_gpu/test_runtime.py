@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import jaxops
+from jaxops import augment as A
 from tests.cases import CASES
 from tests.cases.augment import standard_view
 from tests.cases.compression import formats
@@ -50,6 +51,14 @@ def _round_trip(form, x):
     return message, count, [form.decode(jnp.stack([message] * n), residual) for n in (2, 9)]
 
 
+_BRANCHING = A.Compose(
+    [
+        A.RandomResizedCrop(64),
+        A.RandomChoice([A.RandomRotation(30, "bicubic"), A.GaussianBlur(5), A.Compose([])]),
+        A.RandomApply([A.RandomPerspective(p=1)]),
+        A.RandomApply([A.Resize(9), A.Resize(64)]),
+    ]
+)
 # The scalar ops of one family share a kernel.
 SOME_CASES = [
     case
@@ -60,6 +69,7 @@ JOBS = [
     *(Job(c.name, c.function, lambda rng, c=c: c.arguments(rng, BATCH)) for c in SOME_CASES),
     Job("hue_derivatives", _hue_derivatives, _photos("float32")),
     Job("standard_view", partial(standard_view(64), np.uint32([0, 1])), _photos("uint8")),
+    Job("branches", partial(_BRANCHING, np.uint32([0, 1])), _photos("uint8")),
     Job("wide_blur", partial(jaxops.gaussian_blur, sigma=5, kernel_size=41), _photos("float16")),
     *(
         Job(

@@ -1,12 +1,13 @@
 """A pipeline with given parameters, one step at a time, in float64 NumPy."""
 
-import inspect
-
 import jax
 import numpy as np
 
 from jaxops import augment as A
-from tests.oracles import color, geometry
+from tests.oracles import color, geometry, warp
+
+LEVELS = {"uint8": 255, "uint16": 65535}
+_WARPS = A.RandomAffine | A.RandomRotation | A.RandomPerspective | A.Warp
 
 
 def _resized_size(step, height, width):
@@ -33,13 +34,43 @@ def _crop(x, corner, size, mode="constant", fill=0):
     return padded[max(corner[0], 0) :, max(corner[1], 0) :][: size[0], : size[1]]
 
 
+def _tone_curve(x, knots):
+    curves = np.broadcast_to(knots, (x.shape[-1], knots.shape[-1]))
+    places = np.linspace(0, 1, knots.shape[-1])
+    return np.stack([np.interp(x[..., c], places, curve) for c, curve in enumerate(curves)], -1)
+
+
+def _is_function(step):
+    return not type(step).__module__.startswith("jaxops")
+
+
 class _Walk:
-    def __init__(self, is_bytes, channel_axis):
-        self.clips, self.channel_axis = is_bytes, channel_axis
+    def __init__(self, has_levels, channel_axis, before_warp):
+        self.clips, self.channel_axis, self.before_warp = has_levels, channel_axis, before_warp
+
+    def clipped(self, x, step):
+        return x.clip(0, 1) if self.clips and step.interpolation == "bicubic" else x
 
     def resize(self, x, box, size, step):
         x = geometry.resized_crop(x, box, size, step.interpolation, step.antialias)
-        return x.clip(0, 1) if self.clips and step.interpolation == "bicubic" else x
+        return self.clipped(x, step)
+
+    def warp(self, x, step, params):
+        self.before_warp(step, params, x.shape[:2])
+        return self.clipped(
+            warp.warp(x, params["matrix"], step.fill, None, step.interpolation), step
+        )
+
+    def choice(self, x, step, params, on):
+        """Any branch counts in whether later steps clip, and none in whether another does."""
+        before, after, result = self.clips, True, x
+        for i, (inner, own) in enumerate(zip(step.transforms, params["steps"], strict=True)):
+            self.clips = before
+            branch = self.run(inner, own, x, on and i == params["index"])
+            result = branch if i == params["index"] else result
+            after &= self.clips
+        self.clips = after
+        return result
 
     def jitter(self, x, step, params):
         functions = [color.brightness, color.contrast, color.saturation]
@@ -60,10 +91,15 @@ class _Walk:
             for inner, own in zip(step.transforms, params["steps"], strict=True):
                 x = self.run(inner, own, x, on)
             return x
-        self.clips &= not (isinstance(step, A.Normalize) or inspect.isfunction(step))
+        if isinstance(step, A.RandomChoice):
+            return self.choice(x, step, params, on)
+        if isinstance(step, A.Normalize | A.ColorMatrix | A.ToneCurve) or _is_function(step):
+            self.clips = False
         return self.one_step(step, params, x) if on else x
 
     def one_step(self, step, params, x):
+        if isinstance(step, _WARPS):
+            return self.warp(x, step, params)
         match step:
             case A.RandomResizedCrop():
                 return self.resize(x, params["box"], step.size, step)
@@ -74,6 +110,10 @@ class _Walk:
                 return _crop(x, [round(n / 2) if n >= 0 else int(n / 2) for n in spare], step.size)
             case A.RandomCrop():
                 return _crop(x, params["corner"].tolist(), step.size, step.padding_mode, step.fill)
+            case A.Pad():
+                left, top, right, bottom = step.padding
+                size = top + x.shape[0] + bottom, left + x.shape[1] + right
+                return _crop(x, (-top, -left), size, step.padding_mode, step.fill)
             case A.RandomHorizontalFlip():
                 return x[:, ::-1]
             case A.RandomVerticalFlip():
@@ -88,22 +128,37 @@ class _Walk:
                 return color.solarize(x, step.threshold)
             case A.Normalize():
                 return color.normalize(x, step.mean, step.std)
+            case A.ColorMatrix():
+                return x @ params["matrix"][:, :3].T + params["matrix"][:, 3]
+            case A.ToneCurve():
+                return _tone_curve(x, params["knots"])
         image = jax.numpy.float32(np.moveaxis(x, -1, self.channel_axis))
         result = step(jax.random.wrap_key_data(params["key"]), image)
         return np.moveaxis(np.float64(result), self.channel_axis, -1)
 
 
-def apply(view, params, images):
-    """On the 0..1 scale, whatever the dtypes."""
-    params, is_bytes = jax.device_get(params), images.dtype == np.uint8
+def apply(view, params, images, before_warp=lambda step, params, size: None):
+    """On the 0..1 scale, whatever the dtypes and the `value_range`."""
+    params = jax.device_get(params)
     if images.ndim == 4:
         of_images = (jax.tree.map(lambda x, i=i: x[i], params) for i in range(len(images)))
-        return np.stack([apply(view, *pair) for pair in zip(of_images, images, strict=True)])
-    x = np.moveaxis(np.asarray(images, np.float64), view.channel_axis, -1) / (
-        255 if is_bytes else 1
-    )
+        pairs = zip(of_images, images, strict=True)
+        return np.stack([apply(view, *pair, before_warp) for pair in pairs])
+    low, high = view.value_range or (0, LEVELS.get(images.dtype.name, 1))
+    x = (np.moveaxis(np.asarray(images, np.float64), view.channel_axis, -1) - low) / (high - low)
     if params["sizes"] is not None:
         x = x[: params["sizes"][0], : params["sizes"][1]]
-    return np.moveaxis(
-        _Walk(is_bytes, view.channel_axis).run(view, params, x), -1, view.channel_axis
-    )
+    walk = _Walk(images.dtype.name in LEVELS, view.channel_axis, before_warp)
+    return np.moveaxis(walk.run(view, params, x), -1, view.channel_axis)
+
+
+def _normalizes(step):
+    return isinstance(step, A.Normalize) or any(map(_normalizes, getattr(step, "transforms", ())))
+
+
+def result_format(view, dtype):
+    """The result's dtype for a source of `dtype`, and the values that stand for 0 and 1 in it."""
+    result = np.dtype(view.dtype or (np.float32 if _normalizes(view) else dtype))
+    if result.name in LEVELS:
+        return result, (0, LEVELS[result.name])
+    return result, (0, 1) if _normalizes(view) else view.value_range or (0, 1)

@@ -1,161 +1,186 @@
-// The handlers of resized_crop, gaussian_blur and a pipeline's passes. An image's axes are
-// [batch..., height, width, channels], or with `channels_first`, [batch..., channels, height,
-// width].
-#include <initializer_list>
+// The handler of a pipeline's stage. stage.py describes its operands, and writes its attributes.
+#include <memory>
+#include <string>
 
-#include "ffi/image_call.h"
-#include "kernels/augment/pass.h"
+#include "ffi/format_0_1.h"
+#include "ffi/stage_call.h"
 
 namespace jaxops {
 namespace {
 
 using namespace augment;
-using Buffer = ffi::AnyBuffer;
-using Result = ffi::Result<ffi::AnyBuffer>;
 
-constexpr int kMaxBlurSide = 1 << 29;
-
-// The enumerator at the place that `name` has among `names`.
-template <class Enum>
-Enum named(std::string_view name, std::initializer_list<std::string_view> names) {
-  const auto* found = std::find(names.begin(), names.end(), name);
-  require(found != names.end(), "a known interpolation or padding");
-  return static_cast<Enum>(found - names.begin());
-}
-
-Edge edge_named(std::string_view name) {
-  return named<Edge>(name, {"constant", "edge", "reflect", "symmetric"});
-}
-
-template <class T>
-T attribute(const ffi::Dictionary& attributes, std::string_view name) {
-  const auto value = attributes.get<T>(name);
-  require(value.has_value(), "other attributes");
-  return *value;
-}
-
-// Builds a pass from a call's attributes and operands, a part at a time.
-class PassReader {
+// The two vectors that hold each image's parameters.
+class Record {
  public:
-  PassReader(ffi::Dictionary attributes, const Buffer& image, const Buffer& out,
-             ffi::RemainingArgs operands)
-      : call_(image, out, attribute<int64_t>(attributes, "batch_rank")),
-        attributes_(attributes),
-        operands_{operands} {
-    require(extent(out, 0, call_.batch_rank) == call_.images, "a result for each image");
-    pass.images = call_.images;
-    pass.channels = channels_of(image);
-    require(channels_of(out) == pass.channels, "a result with the image's channels");
-    pass.in = images_of(image);
-    pass.out = images_of(out);
+  explicit Record(StageCall& call)
+      : call_(call), integers_(call.operands.next()), floats_(call.operands.next()) {
+    require(dtype_of(integers_) == DType::kInt32 && dtype_of(floats_) == DType::kFloat32,
+            "a record of int32 and float32");
   }
 
-  void read_geometry() {
-    require(std::max({pass.in.height, pass.in.width, pass.out.height, pass.out.width}) <= kMaxSide,
-            "smaller images");
-    Geometry& geometry = pass.geometry;
-    geometry.window = call_.parameter(operands_.next(), DType::kInt32, 2 * kWindowFields);
-    require(geometry.window.per_channel, "a whole window");
-    geometry.filter =
-        named<Filter>(text("interpolation"), {"nearest-exact", "bilinear", "bicubic"});
-    geometry.antialias = attribute<bool>(attributes_, "antialias");
-    geometry.clip = attribute<bool>(attributes_, "clip");
-    geometry.edge = edge_named(text("edge"));
-    if (attribute<bool>(attributes_, "fills")) {
-      geometry.fill = call_.parameter(operands_.next(), call_.compute, pass.channels);
-    }
+  Parameter floats(int64_t offset, int64_t length, bool per_channel) const {
+    require(1 <= length && length <= INT16_MAX, "a shorter parameter");
+    Parameter parameter = part(floats_, offset, length * (per_channel ? call_.stage.channels : 1));
+    parameter.per_channel = per_channel, parameter.length = length;
+    return parameter;
   }
 
-  // Returns the larger radius.
-  int read_blur() {
-    const auto radii = attribute<ffi::Span<const int64_t>>(attributes_, "radii");
-    if (radii.size() == 0) return 0;
-    require(radii.size() == 2 && std::min(radii[0], radii[1]) >= 0 &&
-                std::max(radii[0], radii[1]) <= kMaxSide,
-            "two radii");
-    pass.blur = {call_.parameter(operands_.next(), call_.compute, 1), int(radii[0]), int(radii[1]),
-                 edge_named(text("blur_edge"))};
-    return std::max(radii[0], radii[1]);
+  // Each of these is null if the record lacks the field.
+  Parameter integers(const char* name, int count) const {
+    return field(integers_, name, count, count);
   }
-
-  color::StepList read_colors(std::string_view name) {
-    require(call_.compute == DType::kFloat32, "no float64 image");
-    return read_steps(call_, pass.channels, text(name), operands_);
+  Parameter floats(const char* name, int count) const { return field(floats_, name, count, count); }
+  Parameter per_channel(const char* name) const {
+    return field(floats_, name, 1, call_.stage.channels);
   }
-
-  DeviceArray workspace(ffi::RemainingRets rest) const { return call_.workspace(rest); }
-
-  Pass pass = {};
 
  private:
-  std::string_view text(std::string_view name) const {
-    return attribute<std::string_view>(attributes_, name);
+  Parameter field(const ffi::AnyBuffer& vector, const char* name, int64_t size,
+                  int64_t other_size) const {
+    const std::string attribute = std::string("field_") + name;
+    if (!call_.attributes.has(attribute)) return {};
+    const auto place = call_.attributes.rows<2>(attribute);
+    require(place.size() == 1 && (place[0][1] == size || place[0][1] == other_size),
+            "a field of another size");
+    return part(vector, place[0][0], place[0][1]);
   }
 
-  bool channels_first() const { return attribute<bool>(attributes_, "channels_first"); }
-
-  int64_t channels_of(const Buffer& image) const {
-    require(rank_of(image) == call_.batch_rank + 3, "a height, a width and channels");
-    return image.dimensions()[call_.batch_rank + (channels_first() ? 0 : 2)];
+  Parameter part(const ffi::AnyBuffer& vector, int64_t offset, int64_t size) const {
+    const int64_t values = extent(vector, call_.batch_rank, rank_of(vector));
+    require(0 <= offset && offset <= values - size, "a longer record");
+    Parameter parameter = call_.parameter(vector, dtype_of(vector), values);
+    parameter.data = static_cast<const char*>(parameter.data) + offset * element_bytes(vector);
+    parameter.per_channel = size > 1;
+    return parameter;
   }
 
-  Images images_of(const Buffer& image) const {
-    const auto* sides = image.dimensions().begin() + call_.batch_rank + channels_first();
-    require(std::max(sides[0], sides[1]) <= kMaxBlurSide, "smaller images");
-    const int64_t pixels = sides[0] * sides[1], column = channels_first() ? 1 : pass.channels;
-    return {
-        image.untyped_data(),   dtype_of(image),   int(sides[0]), int(sides[1]),
-        pixels * pass.channels, sides[1] * column, column,        channels_first() ? pixels : 1};
-  }
-
-  ImageCall call_;
-  ffi::Dictionary attributes_;
-  Operands operands_;
+  const StageCall& call_;
+  ffi::AnyBuffer integers_, floats_;
 };
 
-cudaError_t resized_crop(cudaStream_t stream, ffi::Dictionary attributes, Buffer image,
-                         ffi::RemainingArgs operands, Result out, ffi::RemainingRets) {
-  PassReader reader(attributes, image, *out, operands);
-  reader.read_geometry();
-  return run_pass(stream, reader.pass, {});
+void read_colors(StageCall& call, const Record& record, bool is_after) {
+  const auto rows = call.attributes.rows<8>(is_after ? "after" : "before");
+  for (const auto& row : rows) {
+    color::Adjustment adjustment = {numbered(row[0], color::Kind::kToneCurve), row[1] != 0};
+    for (int i = 0; i < 2; ++i) {
+      const int64_t offset = row[2 + 3 * i], length = row[3 + 3 * i], per_channel = row[4 + 3 * i];
+      if (length > 0) adjustment.parameters[i] = record.floats(offset, length, per_channel);
+    }
+    const auto& [first, second] = adjustment.parameters;
+    require(adjustment.kind != color::Kind::kColorMatrix || first.length == 12, "a whole matrix");
+    require(adjustment.kind != color::Kind::kToneCurve || first.length >= 2, "two knots or more");
+    require(adjustment.kind != color::Kind::kNormalize || (first.data && second.data),
+            "a mean and a deviation");
+    call.add_adjustment(adjustment, is_after);
+  }
+  Parameter& order = call.stage.colors.orders[is_after];
+  order = record.integers(is_after ? "order_after" : "order_before", rows.size());
+  require(rows.empty() || order.data, "an order");
 }
 
-cudaError_t gaussian_blur(cudaStream_t stream, ffi::Dictionary attributes, Buffer image,
-                          ffi::RemainingArgs operands, Result out, ffi::RemainingRets rest) {
-  PassReader reader(attributes, image, *out, operands);
-  if (reader.read_blur() <= kMaxRadius) return run_pass(stream, reader.pass, {});
-  const DeviceArray workspace = reader.workspace(rest);
-  require(dtype_of(*out) == dtype_of(image) && size_of(*out) == size_of(image) &&
-              workspace.size == size_of(image),
-          "a result and a workspace like the image");
-  return run_wide_blur(stream, reader.pass, workspace.data);
+void read_blur(StageCall& call, const Record& record) {
+  require(call.read_radii() <= kMaxRadius, "a narrower blur");
+  call.stage.blur.sigma = record.floats("sigma", 1);
+  call.stage.blur.radii = record.integers("radii", 2);
+  call.stage.blur.edge = Edge::kReflect;
 }
 
-cudaError_t augment_pass(cudaStream_t stream, ffi::Dictionary attributes, Buffer image,
-                         ffi::RemainingArgs operands, Result out, ffi::RemainingRets rest) {
-  PassReader reader(attributes, image, *out, operands);
-  reader.read_geometry();
-  reader.pass.before_blur = reader.read_colors("before_blur");
-  require(reader.read_blur() <= kMaxRadius, "a narrower blur");
-  reader.pass.after_blur = reader.read_colors("after_blur");
-  require(!color::has_mean(reader.pass.after_blur), "no mean after the blur");
-  return run_pass(stream, reader.pass, reader.workspace(rest));
+void read_warp(StageCall& call, const Record& record) {
+  const auto rows = call.attributes.rows<2>("warps"), canvas = call.attributes.rows<2>("canvas");
+  if (rows.empty()) return;
+  require(rows.size() <= kMaxInterpolations, "fewer kinds of warp");
+  require(canvas.size() == 1 && std::min(canvas[0][0], canvas[0][1]) > 0 &&
+              std::max(canvas[0][0], canvas[0][1]) <= kMaxSide,
+          "a canvas");
+  Warp& warp = call.stage.warp;
+  warp = {record.floats("matrix", 9),
+          record.per_channel("warp_fill"),
+          record.integers("placement", 4),
+          record.integers("warp", 1),
+          int(canvas[0][0]),
+          int(canvas[0][1])};
+  require(warp.matrix.data && warp.fill.data, "a warp's matrix and fill");
+  for (size_t i = 0; i < rows.size(); ++i) {
+    warp.interpolations[i] = {numbered(rows[i][0], Filter::kCubic), rows[i][1] != 0};
+  }
 }
 
-// `batch_rank` comes with the other attributes.
-auto bind_pass() {
-  return ffi::Ffi::Bind()
-      .Ctx<ffi::PlatformStream<cudaStream_t>>()
-      .Attrs()
-      .Arg<Buffer>()
-      .RemainingArgs()
-      .Ret<Buffer>()
-      .RemainingRets();
+// Gives the start of the workspace to a warp's canvas, if that has to be drawn, and returns the
+// rest.
+DeviceArray place_canvas(StageCall& call, DeviceArray workspace) {
+  Stage& stage = call.stage;
+  Warp& warp = stage.warp;
+  const int64_t value_bytes = call.attributes.get<int64_t>("canvas_value_bytes");
+  if (!warp.matrix.data) return workspace;
+  if (value_bytes == 0) {
+    require(warp.canvas_height <= stage.in.height && warp.canvas_width <= stage.in.width,
+            "a canvas within the image");
+    return workspace;
+  }
+  const DType dtype = value_bytes == 2 ? DType::kUint16 : DType::kFloat32;
+  warp.canvas = canvas_like(stage.in, stage.channels, dtype, warp.canvas_height, warp.canvas_width);
+  const int64_t floats = stage.images * warp.canvas.image_stride * size_of(dtype) / sizeof(float);
+  size_t bytes = workspace.size * sizeof(float);
+  warp.canvas.data = std::align(kCanvasAlignment, floats * sizeof(float), workspace.data, bytes);
+  require(warp.canvas.data, "a larger workspace");
+  return {static_cast<float*>(workspace.data) + floats, workspace.dtype,
+          int64_t(bytes / sizeof(float)) - floats};
 }
 
-JAXOPS_HANDLER(resized_crop, bind_pass());
-JAXOPS_HANDLER(gaussian_blur, bind_pass());
-JAXOPS_HANDLER(augment_pass, bind_pass());
+std::vector<Images> read_sources(StageCall& call) {
+  const auto range = call.attributes.get<ffi::Span<const double>>("value_range");
+  require(range.size() == 2, "a value range");
+  std::vector<Images> sources = {call.stage.in};
+  sources[0].low = range[0];
+  sources[0].per_span *= 1 / (range[1] - range[0]);
+  while (call.operands.any_left()) {
+    const ffi::AnyBuffer source = call.operands.next();
+    Images& images = sources.emplace_back(call.images_of(source));
+    require(images.dtype == DType::kFloat32 && images.height == sources[0].height &&
+                images.width == sources[0].width,
+            "further sources of float32, and of the first one's size");
+    images.image_stride = example_stride(source, call.batch_rank, call.images);
+  }
+  return sources;
+}
+
+cudaError_t augment_pass(cudaStream_t stream, ffi::Dictionary attributes, ffi::AnyBuffer image,
+                         ffi::RemainingArgs operands, ffi::Result<ffi::AnyBuffer> out,
+                         ffi::RemainingRets rest) {
+  StageCall call(attributes, image, operands, *out, /*takes_uint16=*/true);
+  Stage& stage = call.stage;
+  require(call.compute == DType::kFloat32, "no float64 image");
+  if (call.attributes.has("before_blur")) {
+    format_0_1::read_pass(call);
+    return run_stage(stream, stage, call.workspace(rest));
+  }
+  if (call.images == 0) return cudaSuccess;
+  call.require_small_sides();
+  const Record record(call);
+  stage.route.drawn = record.integers("route", 1);
+  stage.geometry = {record.integers("window", 2 * kWindowFields), record.per_channel("fill")};
+  read_colors(call, record, false);
+  read_blur(call, record);
+  read_warp(call, record);
+  read_colors(call, record, true);
+  const DeviceArray workspace = place_canvas(call, call.workspace(rest));
+
+  // Each route has launches of its own, so that within a kernel the way to read is a constant.
+  const std::vector<Images> sources = read_sources(call);
+  for (const auto& [source, filter, antialias, clip, edge] : call.attributes.rows<5>("routes")) {
+    require(0 <= source && source < int64_t(sources.size()), "more sources");
+    stage.in = sources[source];
+    stage.geometry.filter = numbered(filter, Filter::kCubic);
+    stage.geometry.antialias = antialias, stage.geometry.clip = clip;
+    stage.geometry.edge = numbered(edge, Edge::kSymmetric);
+    if (const cudaError_t status = run_stage(stream, stage, workspace)) return status;
+    ++stage.route.number;
+  }
+  return cudaSuccess;
+}
+
+JAXOPS_HANDLER(augment_pass, bind_image_and_more());
 
 }  // namespace
 }  // namespace jaxops

@@ -2,8 +2,7 @@
 // the channel axis has `axes_after_channels` of the others after it.
 #include "kernels/color/color.h"
 
-#include <string_view>
-
+#include "ffi/format_0_1.h"
 #include "ffi/image_call.h"
 
 namespace jaxops {
@@ -25,14 +24,18 @@ struct Call : ImageCall {
   color::Layout layout;
 };
 
-cudaError_t color_steps(cudaStream_t stream, int64_t batch_rank, int64_t axes_after_channels,
-                        std::string_view steps, ffi::AnyBuffer image, ffi::RemainingArgs parameters,
-                        ffi::Result<ffi::AnyBuffer> out, ffi::RemainingRets workspace) {
-  const Call call(image, *out, batch_rank, axes_after_channels);
+cudaError_t color_steps(cudaStream_t stream, ffi::Dictionary dictionary, ffi::AnyBuffer image,
+                        ffi::RemainingArgs parameters, ffi::Result<ffi::AnyBuffer> out,
+                        ffi::RemainingRets workspace) {
+  const Attributes attributes(dictionary);
+  const Call call(image, *out, attributes.get<int64_t>("batch_rank"),
+                  attributes.get<int64_t>("axes_after_channels"));
+  const auto rows = attributes.has("steps") ? format_0_1::adjustment_rows(attributes, "steps")
+                                            : attributes.rows<3>("adjustments");
   Operands operands = {parameters};
-  const color::StepList list = read_steps(call, call.layout.channels, steps, operands);
-  return color::run_steps(stream, call.layout, list, array_of(image), array_of(*out),
-                          call.workspace(workspace));
+  const auto list = read_adjustments(call, call.layout.channels, rows, operands);
+  return color::run_adjustments(stream, call.layout, list, array_of(image), array_of(*out),
+                                call.workspace(workspace));
 }
 
 Call derivative_call(const ffi::AnyBuffer& image, const ffi::AnyBuffer& vector,
@@ -70,12 +73,7 @@ cudaError_t hue_vjp(cudaStream_t stream, int64_t batch_rank, int64_t axes_after_
 
 auto bind_images() { return bind().Attr<int64_t>("axes_after_channels"); }
 
-JAXOPS_HANDLER(color_steps, bind_images()
-                                .Attr<std::string_view>("steps")
-                                .Arg<ffi::AnyBuffer>()
-                                .RemainingArgs()
-                                .Ret<ffi::AnyBuffer>()
-                                .RemainingRets());
+JAXOPS_HANDLER(color_steps, bind_image_and_more());
 JAXOPS_HANDLER(hue_jvp, bind_images()
                             .Arg<ffi::AnyBuffer>()
                             .Arg<ffi::AnyBuffer>()

@@ -1,8 +1,11 @@
-// What the handlers of image ops share: per-image parameters, and lists of colour steps.
+// What the handlers of image ops share: attributes, per-image parameters and colour adjustments.
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <string_view>
+#include <vector>
 
 #include "ffi/handler.h"
 #include "kernels/color/color.h"
@@ -10,12 +13,15 @@
 namespace jaxops {
 
 struct ImageCall {
-  ImageCall(const ffi::AnyBuffer& image, const ffi::AnyBuffer& out, int64_t batch_rank)
+  ImageCall(const ffi::AnyBuffer& image, const ffi::AnyBuffer& out, int64_t batch_rank,
+            bool takes_uint16 = false)
       : batch_rank(batch_rank),
         images(extent(image, 0, batch_rank)),
         compute(color::compute_dtype(dtype_of(image), dtype_of(out))) {
     for (const DType dtype : {dtype_of(image), dtype_of(out)}) {
-      require(dtype == DType::kUint8 || is_float(dtype), "uint8 or float images");
+      require(
+          dtype == DType::kUint8 || (takes_uint16 && dtype == DType::kUint16) || is_float(dtype),
+          "uint8 or float images");
     }
   }
 
@@ -23,8 +29,8 @@ struct ImageCall {
   color::Parameter parameter(const ffi::AnyBuffer& buffer, DType dtype, int64_t count) const {
     const int64_t values = extent(buffer, batch_rank, rank_of(buffer));
     require(dtype_of(buffer) == dtype, "a parameter of another dtype");
-    require(values == 1 || values == count, "a parameter of another shape");
-    return {buffer.untyped_data(), example_stride(buffer, batch_rank, images), values > 1};
+    require((values == 1 || values == count) && values <= INT_MAX, "a parameter of another shape");
+    return {buffer.untyped_data(), int(example_stride(buffer, batch_rank, images)), values > 1};
   }
 
   DeviceArray floats(const ffi::AnyBuffer& buffer) const {
@@ -40,6 +46,17 @@ struct ImageCall {
   DType compute;
 };
 
+// For a handler that reads its attributes, `batch_rank` among them, and further buffers by itself.
+inline auto bind_image_and_more() {
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::PlatformStream<cudaStream_t>>()
+      .Attrs()
+      .Arg<ffi::AnyBuffer>()
+      .RemainingArgs()
+      .Ret<ffi::AnyBuffer>()
+      .RemainingRets();
+}
+
 // Operands, to be taken in order.
 struct Operands {
   ffi::AnyBuffer next() { return required(all.get<ffi::AnyBuffer>(taken++)); }
@@ -49,48 +66,60 @@ struct Operands {
   size_t taken = 0;
 };
 
-struct StepSignature {
-  std::string_view name;
-  color::StepKind kind;
-  int parameters;
+// A call's attributes, by name.
+class Attributes {
+ public:
+  explicit Attributes(ffi::Dictionary all) : all_(all) {}
+
+  bool has(std::string_view name) const { return all_.contains(name); }
+
+  template <class T>
+  T get(std::string_view name) const {
+    const auto value = all_.get<T>(name);
+    require(value.has_value(), "other attributes");
+    return *value;
+  }
+
+  // An array that is read as rows of kColumns.
+  template <size_t kColumns>
+  std::vector<std::array<int64_t, kColumns>> rows(std::string_view name) const {
+    const auto values = get<ffi::Span<const int64_t>>(name);
+    require(values.size() % kColumns == 0, "an attribute of whole rows");
+    std::vector<std::array<int64_t, kColumns>> rows(values.size() / kColumns);
+    for (size_t i = 0; i < values.size(); ++i) rows[i / kColumns][i % kColumns] = values[i];
+    return rows;
+  }
+
+ private:
+  ffi::Dictionary all_;
 };
 
-constexpr StepSignature kSignatures[] = {
-    {"add", color::StepKind::kAdd, 1},
-    {"multiply", color::StepKind::kMultiply, 1},
-    {"contrast_per_channel", color::StepKind::kContrastPerChannel, 1},
-    {"contrast_about_grey", color::StepKind::kContrastAboutGrey, 1},
-    {"saturation_hsv", color::StepKind::kSaturationHsv, 1},
-    {"saturation_blend", color::StepKind::kSaturationBlend, 1},
-    {"hue", color::StepKind::kHue, 1},
-    {"gamma", color::StepKind::kGamma, 2},
-    {"solarize", color::StepKind::kSolarize, 1},
-    {"grayscale", color::StepKind::kGrayscale, 0},
-    {"rgb_to_hsv", color::StepKind::kRgbToHsv, 0},
-    {"hsv_to_rgb", color::StepKind::kHsvToRgb, 0},
-    {"normalize", color::StepKind::kNormalize, 2},
-};
+template <class Enum>
+Enum numbered(int64_t number, Enum last) {
+  require(0 <= number && number <= int64_t(last), "a known kind, interpolation or padding");
+  return static_cast<Enum>(number);
+}
 
-// `names` is like "hue+clip,gamma". `operands` holds the steps' parameters, then perhaps an order.
-inline color::StepList read_steps(const ImageCall& call, int64_t channels, std::string_view names,
-                                  Operands& operands) {
-  color::StepList list = {};
+// An adjustment's kind, whether it clips, and how many parameters it has.
+using AdjustmentRow = std::array<int64_t, 3>;
+
+// `operands` holds the adjustments' parameters, and then perhaps an order.
+inline color::AdjustmentList read_adjustments(const ImageCall& call, int64_t channels,
+                                              const std::vector<AdjustmentRow>& rows,
+                                              Operands& operands) {
+  require(rows.size() <= color::kMaxListed, "fewer adjustments");
+  color::AdjustmentList list = {};
   int means = 0;
-  while (!names.empty()) {
-    const std::string_view entry = names.substr(0, names.find(','));
-    const std::string_view name = entry.substr(0, entry.find("+clip"));
-    names.remove_prefix(std::min(entry.size() + 1, names.size()));
-    const auto* signature = std::find_if(std::begin(kSignatures), std::end(kSignatures),
-                                         [&](const auto& known) { return known.name == name; });
-    require(signature != std::end(kSignatures), "a known colour step");
-    require(list.count < color::kMaxSteps, "fewer steps");
-    color::Step& step = list.steps[list.count++] = {signature->kind, name != entry};
-    means += color::needs_mean(step.kind);
-    for (int i = 0; i < signature->parameters; ++i) {
-      step.parameters[i] = call.parameter(operands.next(), call.compute, channels);
+  for (const auto& [kind, clip, parameters] : rows) {
+    require(parameters <= 2, "fewer parameters");
+    color::Adjustment& adjustment = list.adjustments[list.count++];
+    adjustment = {numbered(kind, color::Kind::kNormalize), clip != 0};
+    means += color::needs_mean(adjustment.kind);
+    for (int i = 0; i < parameters; ++i) {
+      adjustment.parameters[i] = call.parameter(operands.next(), call.compute, channels);
     }
   }
-  require(means <= 1, "at most one step that needs a mean");
+  require(means <= 1, "at most one adjustment that needs a mean");
   if (list.count > 0 && operands.any_left())
     list.order = call.parameter(operands.next(), DType::kInt32, list.count);
   return list;

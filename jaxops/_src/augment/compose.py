@@ -1,7 +1,6 @@
 """Compose: the checks of a pipeline's inputs, and the way from a batch to one image and back."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,38 +21,59 @@ from jaxops._src.arguments import (
     as_real_array,
     concrete,
 )
-from jaxops._src.augment.color_steps import Normalize
+from jaxops._src.augment import runner
 from jaxops._src.augment.draws import Draws
-from jaxops._src.augment.geometry_steps import CenterCrop, RandomCrop, RandomResizedCrop, Resize
-from jaxops._src.augment.planner import Launch, Planner
-from jaxops._src.augment.sequences import Function, Steps, Transform
-from jaxops._src.augment.step import Frame
-from jaxops._src.geometry.window import check_sides, sides_of
-from jaxops._src.image import Image
+from jaxops._src.augment.program import Canvas, Program
+from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.colors import record_adjustment
+from jaxops._src.augment.steps.containers import Container, Transform
+from jaxops._src.augment.steps.span import Span
+from jaxops._src.augment.steps.step import Step
+from jaxops._src.geometry.sizes import check_sides, sides_of
+from jaxops._src.image import TOP_LEVELS, Image
+from jaxops._src.mistakes import FAR_ABOVE_ONE, brightest, warn, warn_of_other_layout
 from jaxops._src.primitive import map_examples
 
-_CROPS = (CenterCrop, RandomCrop, RandomResizedCrop)
+_INTEGERS = tuple(dtype.name for dtype in TOP_LEVELS)
 # With and without a batch axis, so that one pipeline serves a batch and vmap over it.
 _CHANNEL_AXES = {-1: -1, 2: -1, 3: -1, -3: -3, 0: -3, 1: -3}
 
 
 @dataclasses.dataclass(frozen=True)
-class Compose(Steps):
+class _BackToRange(Step):
+    value_range: tuple[float, float]
+
+    @property
+    def _name(self) -> str:
+        return "value_range"
+
+    def _record(self, program: Program, params: Any) -> None:
+        low, high = self.value_range
+        record_adjustment(self, program, "normalize", -low / (high - low), 1 / (high - low))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Compose(Container):
     """A pipeline of steps, merged into the fewest passes over memory. It is a step itself.
 
-    Every image draws its own parameters. Steps compute in float32 on the 0..1 scale, with no
-    rounding between them.
+    Every image draws its own parameters. Steps compute in float32 on the 0..1 scale, and nothing
+    is rounded to 8 bits between them.
 
     Attributes:
         transforms: Steps, and functions `(key, image) -> image` of one float32 image.
         dtype: The result's. By default the input's, or float32 if there is a `Normalize`.
         channel_axis: -1, 2 or 3 for channels last, and -3, 0 or 1 for channels first, with or
             without a batch axis. Inside another pipeline, this and `dtype` are that one's.
+        value_range: `(low, high)`, if float images span that and not 0..1. A float result spans it
+            too, unless there is a `Normalize`. Steps' arguments stay on the 0..1 scale.
     """
 
     transforms: Sequence[Transform]
     dtype: DTypeLike | None = dataclasses.field(default=None, kw_only=True)
     channel_axis: int = dataclasses.field(default=-1, kw_only=True)
+    value_range: tuple[float, float] | None = dataclasses.field(default=None, kw_only=True)
+
+    _takes_unequal_sizes = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,30 +81,54 @@ class Compose(Steps):
         if axis not in _CHANNEL_AXES:
             raise ValueError(f"Compose: channel_axis must be -1 (last) or -3 (first), got {axis}")
         self._set(channel_axis=_CHANNEL_AXES[axis])
-        inner = [step.channel_axis for step in self._nested() if isinstance(step, Compose)]
-        if self.channel_axis == -1 and -3 in inner:
-            raise ValueError("Compose: a step has channels first, so set channel_axis=-3 here too")
+        if self.value_range is not None:
+            low, high = checks.interval("Compose", "value_range", self.value_range)
+            if low == high:
+                raise ValueError(f"Compose: value_range must not be empty, got {(low, high)}")
+            self._set(value_range=(low, high))
+        for inner in (step for step in self._nested() if isinstance(step, Compose)):
+            if inner._channels_first and not self._channels_first:
+                raise ValueError(
+                    "Compose: a step has channels first, so set channel_axis=-3 here too"
+                )
+            if inner.value_range not in (None, self.value_range):
+                raise ValueError(
+                    f"Compose: a step has value_range={inner.value_range}, so set that here too"
+                )
         if self.dtype is not None:
-            if as_dtype("Compose", "dtype", self.dtype) not in (jnp.uint8, *FLOAT_DTYPES):
-                raise TypeError(f"Compose: dtype must be uint8 or a float, got {self.dtype}")
+            if as_dtype("Compose", "dtype", self.dtype) not in (*TOP_LEVELS, *FLOAT_DTYPES):
+                raise TypeError(
+                    f"Compose: dtype must be uint8, uint16 or a float, got {self.dtype}"
+                )
             self._set(dtype=jnp.dtype(self.dtype).type)  # np.dtype(float) would equal None
-            if self.dtype == jnp.uint8 and self._normalizes():
-                raise TypeError("Compose: dtype must be a float after Normalize, got uint8")
+            if (dtype := jnp.dtype(self.dtype)) in TOP_LEVELS and self._normalizes():
+                raise TypeError(f"Compose: dtype must be a float after Normalize, got {dtype}")
 
-    def __call__(self, key: Array, images: ArrayLike, sizes: ArrayLike | None = None) -> Array:
+    def __call__(
+        self, key: Array | None, images: ArrayLike | None = None, sizes: ArrayLike | None = None
+    ) -> Array:
         """Augments one image, or a batch.
 
         Args:
             key: A PRNG key, or one for each image. Inside `shard_map`, each shard needs its own.
-            images: uint8 or float, `[H, W, C]` or `[N, H, W, C]`, or with channels first.
+                It may be None if no step draws.
+            images: uint8, uint16 or float, `[H, W, C]` or `[N, H, W, C]`, or with channels first.
             sizes: Each image's true height and width, if they are padded at the bottom and right.
         """
-        array = Image("Compose", images).array
+        if images is None:
+            raise TypeError("Compose: write view(key, images), with None for key if no step draws")
+        if _is_key(images) and not _is_key(key):
+            raise TypeError("Compose: the key comes first: write view(key, images)")
+        array = self._checked_images(images)
         shape = self._checked_shape(array.shape)
         run = self._compiled(_sample_and_apply)
-        return run(self, _as_keys(key, shape), array, self._as_sizes(sizes, shape))
+        result = run(self, self._as_keys(key, shape), array, self._as_sizes(sizes, shape))
+        self._warn_of_values(array)
+        return result
 
-    def sample(self, key: Array, shape: Sequence[int], sizes: ArrayLike | None = None) -> Any:
+    def sample(
+        self, key: Array | None, shape: Sequence[int], sizes: ArrayLike | None = None
+    ) -> Any:
         """Draws the parameters that a call on images of `shape` would use.
 
         Returns:
@@ -92,36 +136,40 @@ class Compose(Steps):
             every array has a first axis for the images.
         """
         shape = self._checked_shape(shape)
-        return _sample(self, _as_keys(key, shape), shape, self._as_sizes(sizes, shape))
+        return self._drawn(self._as_keys(key, shape), shape, self._as_sizes(sizes, shape))
 
     def apply(self, params: Any, images: ArrayLike) -> Array:
         """Augments images with parameters from `sample`, which may have been edited."""
-        array = Image("Compose", images).array
+        array = self._checked_images(images)
         shape = self._checked_shape(array.shape)
         if not isinstance(params, dict) or set(params) != {"sizes", "steps"}:
             raise TypeError(f"Compose: params must come from sample, got {params!r:.80}")
         sizes = self._as_sizes(params["sizes"], shape)
         expected = jax.eval_shape(lambda: self.sample(jax.random.key(0), shape, sizes))
         steps = _as_params(params["steps"], expected["steps"])
-        return self._compiled(_apply)(self, {"sizes": sizes, "steps": steps}, array)
+        result = self._compiled(_apply)(self, {"sizes": sizes, "steps": steps}, array)
+        self._warn_of_values(array)
+        if sizes is None:
+            self._warn_of_misfit(steps, shape)
+        return result
 
     def explain(
         self, shape: Sequence[int], dtype: DTypeLike = jnp.uint8, *, sizes: bool = False
     ) -> str:
-        """The plan for such images, with a line for each launch. `sizes` says they are padded."""
+        """The plan for such images, with a line for each pass. `sizes` says they are padded."""
         shape = self._checked_shape(shape)[-3:]
-        launches: list[Launch] = []
+        if self.value_range is not None and dtype is jnp.uint8:
+            dtype = jnp.float32  # The default can't be meant.
+        lines: list[str] = []
 
         def plan(image: Array) -> None:
-            Image("Compose", image)
+            self._checked_images(image)
             size = self._as_sizes(sides_of(shape, self._channels_first) if sizes else None, shape)
-            launches.extend(self._run(self.sample(jax.random.key(0), shape, size), image)[1])
+            program = self._program(self.sample(jax.random.key(0), shape, size), image)
+            lines.append(runner.explain(program, self._result_dtype(image)))
 
         jax.eval_shape(plan, jax.ShapeDtypeStruct(shape, as_dtype("Compose", "dtype", dtype)))
-        return "\n".join(
-            f"{number}. {what} -> {result.dtype}{list(result.shape)}: {', '.join(names)}"
-            for number, (what, names, result) in enumerate(launches, 1)
-        )
+        return lines[0]
 
     @property
     def _channels_first(self) -> bool:
@@ -129,12 +177,69 @@ class Compose(Steps):
 
     def _compiled(self, run: Callable[..., Array]) -> Callable[..., Array]:
         """Makes an eager call one program, unless that would freeze the state of a function."""
-        if any(isinstance(step, Function) for step in self._nested()):
+        if any(step._runs_user_code or step._draws_with_user_code for step in self._nested()):
             return run
         return jax.jit(run, static_argnums=0, inline=True)
 
     def _normalizes(self) -> bool:
-        return any(isinstance(step, Normalize) for step in self._nested())
+        return any(step._leaves_unit_scale for step in self._nested())
+
+    def _word_count(self) -> int:
+        return sum(step._words for step in self._nested())
+
+    def _drawn(self, key: Array, shape: tuple[int, ...], sizes: HostOrDevice | None) -> Any:
+        if any(step._draws_with_user_code for step in self._nested()):
+            return _sample(self, key, shape, sizes)
+        return jax.jit(_sample, static_argnums=(0, 2), inline=True)(self, key, shape, sizes)
+
+    def _checked_images(self, images: ArrayLike) -> HostOrDevice:
+        picture = Image("Compose", images, _INTEGERS)
+        if self.value_range is not None and picture.dtype in TOP_LEVELS:
+            raise TypeError(
+                f"Compose: value_range is for float images, got {picture.dtype}, whose levels "
+                "stand for 0..1. For a result on another scale, end with a Normalize."
+            )
+        if len(picture.shape) in (3, 4):
+            warn_of_other_layout("Compose", picture.shape, self._channels_first)
+        return picture.array
+
+    def _warn_of_values(self, images: HostOrDevice) -> None:
+        # uint16 often holds fewer bits, which a Normalize with a mean of 0 stretches to 0..1.
+        warnings = self._span_after(Span(high=float(images.dtype != np.uint16))).warnings
+        # Looking at the images waits for the device, so only if their scale could matter.
+        if not warnings and self.value_range is None and self._span_after(Span(0, 255)).warnings:
+            peak = brightest(images)
+            if peak is not None and peak > FAR_ABOVE_ONE:
+                warnings = self._span_after(Span(0, peak)).warnings
+        for warning in warnings:
+            warn(warning)
+
+    def _warn_of_misfit(self, steps: Any, shape: tuple[int, ...]) -> None:
+        known = jax.tree.map(concrete, steps)
+        if len(jax.tree.leaves(known)) < len(jax.tree.leaves(steps)):
+            return
+        if misfit := self._misfit(self._canvas(shape, None), {"steps": known}):
+            warn(f"Compose: {misfit}. Were the parameters sampled for another shape?")
+
+    def _as_keys(self, key: Any, shape: tuple[int, ...]) -> Array:
+        if key is None:
+            if drawing := next((step for step in self._nested() if step._words), None):
+                raise TypeError(
+                    f"Compose: key must be a JAX PRNG key, since {drawing._name} draws, got None"
+                )
+            return jax.random.key(0)
+        if not _is_key(key):
+            raise TypeError(
+                f"Compose: key must be a JAX PRNG key, as in view(key, images), got {key!r:.80}"
+            )
+        if key.dtype == np.uint32:
+            key = jax.random.wrap_key_data(key)
+        if key.shape not in [(), shape[:-3]]:
+            raise ValueError(
+                f"Compose: key must be one key, or one for each image of {shape}, "
+                f"got shape {key.shape}"
+            )
+        return key
 
     def _checked_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         if np.ndim(shape) != 1 or len(shape) not in (3, 4) or 0 in tuple(shape)[-3:]:
@@ -151,19 +256,14 @@ class Compose(Steps):
     def _as_sizes(self, sizes: ArrayLike | None, shape: tuple[int, ...]) -> HostOrDevice | None:
         if sizes is None:
             return None
-        first, second, *_ = [s for s in self._nested() if not isinstance(s, Compose)] + [None] * 2
-        fixes_size = isinstance(first, _CROPS) or (
-            isinstance(first, Resize)
-            and (isinstance(first.size, tuple) or isinstance(second, _CROPS))
-        )
-        if not fixes_size:
+        if (given := as_array("Compose", "sizes", sizes)).ndim > len(shape) - 2:
             raise ValueError(
-                "Compose: with sizes, the pipeline must begin with a crop, Resize((h, w)), "
-                f"or Resize(int) and then a crop, got {first._name if first else 'no step'}"
-                + (f" and then {second._name}" if second and isinstance(first, Resize) else "")
+                f"Compose: the third argument is sizes, of shape {(*shape[:-3], 2)}, got shape "
+                f"{given.shape}. For masks, draw params = view.sample(key, images.shape), and "
+                "apply them to the images and, with a pipeline of their own, to the masks."
             )
         array, sides = (
-            as_int32("Compose", "sizes", sizes),
+            as_int32("Compose", "sizes", given),
             sides_of(shape, self._channels_first),
         )
         if array.shape != (*shape[:-3], 2):
@@ -178,32 +278,30 @@ class Compose(Steps):
             )
         return array
 
-    def _frame(self, shape: tuple[int, ...], size: Array | None) -> Frame:
+    def _canvas(self, shape: tuple[int, ...], size: Array | None) -> Canvas:
         sides = sides_of(shape, self._channels_first)
-        frame = Frame(sides, shape[self.channel_axis], self._channels_first)
+        canvas = Canvas(sides, shape[self.channel_axis], self._channels_first)
         if size is None:
-            return frame
-        return frame._replace(size=jnp.clip(size, 1, np.array(sides, np.int32)), padded_size=sides)
+            return canvas
+        return canvas._replace(size=jnp.clip(size, 1, np.array(sides, np.int32)), padded_size=sides)
 
-    def _run(self, params: Any, image: Array) -> tuple[Array, list[Launch]]:
-        planner = Planner(jnp.asarray(image), self._channels_first, params["sizes"])
-        self._plan(planner, self._frame(image.shape, params["sizes"]), params, jnp.bool_(True))
+    def _result_dtype(self, image: Array) -> np.dtype:
         default = jnp.float32 if self._normalizes() else image.dtype
-        dtype = jax.dtypes.canonicalize_dtype(default if self.dtype is None else self.dtype)
-        return planner.finish(dtype), planner.launches
+        return jax.dtypes.canonicalize_dtype(default if self.dtype is None else self.dtype)
+
+    def _program(self, params: Any, image: Array) -> Program:
+        value_range = None if self.value_range == (0, 1) else self.value_range
+        program = Program(self._canvas(image.shape, params["sizes"]), image.dtype, value_range)
+        self._record(program, params)
+        if value_range and not (self._normalizes() or self._result_dtype(image) in TOP_LEVELS):
+            _BackToRange(value_range)._record(program, {})
+        return program
 
 
-def _as_keys(key: Any, shape: tuple[int, ...]) -> Array:
-    dtype = getattr(key, "dtype", None)
-    if dtype == np.uint32 and key.ndim > 0:
-        key = jax.random.wrap_key_data(key)
-    elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        raise TypeError(f"Compose: key must be a JAX PRNG key, got {key!r:.80}")
-    if key.shape not in [(), shape[:-3]]:
-        raise ValueError(
-            f"Compose: key must be one key, or one for each image of {shape}, got shape {key.shape}"
-        )
-    return key
+def _is_key(value: Any) -> bool:
+    if getattr(value, "dtype", None) == np.uint32:
+        return value.ndim in (1, 2)
+    return isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def _as_params(steps: Any, expected: Any) -> Any:
@@ -224,20 +322,27 @@ def _as_params(steps: Any, expected: Any) -> Any:
     return jax.tree.map_with_path(checked, expected, steps)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 2), inline=True)
-def _sample(view: Compose, key: Array, shape: tuple[int, ...], sizes: Array | None) -> Any:
+def _sample(view: Compose, key: Array, shape: tuple[int, ...], sizes: Any) -> Any:
     def one_image(key: Array, size: Array | None) -> Any:
+        canvas = view._canvas(shape, size)
+        if size is not None and (last := view._after(canvas)).is_ragged:
+            raise checks.size_not_fixed("no step", last)
         # One draw for all the steps: each more would add a hash to compile.
-        words = jax.random.bits(key, (sum(step._words for step in view._nested()),), jnp.uint32)
-        return {"sizes": size, **view._sample(Draws(words), view._frame(shape, size))}
+        words = jax.random.bits(key, (view._word_count(),), jnp.uint32)
+        return {"sizes": size, **view._sample(Draws(words), canvas)}
 
     keys = key if key.shape == shape[:-3] else jax.random.split(key, shape[0])
     return map_examples(one_image, len(shape) - 3, keys, sizes)
 
 
 def _apply(view: Compose, params: Any, images: Array) -> Array:
-    return map_examples(lambda x, own: view._run(own, x)[0], images.ndim - 3, images, params)
+    def one_image(image: Array, own: Any) -> Array:
+        image = jnp.asarray(image)
+        program = view._program(own, image)
+        return runner.run(program, image, own["sizes"], view._result_dtype(image))
+
+    return map_examples(one_image, images.ndim - 3, images, params)
 
 
 def _sample_and_apply(view: Compose, key: Array, images: Array, sizes: Array | None) -> Array:
-    return _apply(view, _sample(view, key, images.shape, sizes), images)
+    return _apply(view, view._drawn(key, images.shape, sizes), images)

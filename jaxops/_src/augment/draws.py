@@ -4,13 +4,21 @@ They come from integers by exact operations, products and tables. A sum of produ
 on one platform and not on another, and their `exp` and `sqrt` differ too.
 """
 
+from collections.abc import Sequence
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+KEY_WORDS = 2
 _FLOAT_BITS = 24
 _TABLE_SIZE = 4096
 QUANTILES = (np.arange(_TABLE_SIZE) + 0.5) / _TABLE_SIZE
+
+
+def as_key(words: Array) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 class Draws:
@@ -22,6 +30,11 @@ class Draws:
 
     def words(self, count: int) -> Array:
         self._taken += count
+        if self._taken > len(self._words):
+            raise IndexError(
+                f"steps took {self._taken} random words, but their `_words` add up to "
+                f"{len(self._words)}"
+            )
         return self._words[self._taken - count : self._taken]
 
     def coin(self, p: float) -> Array:
@@ -37,6 +50,14 @@ class Draws:
     def below(self, limits: Array | np.ndarray) -> Array:
         """An integer from 0 up to each of a vector of limits."""
         return (self.words(len(limits)) % limits.astype(jnp.uint32)).astype(jnp.int32)
+
+    def index(self, chances: Sequence[float]) -> Array:
+        """An index of `chances`, which add up to 1."""
+        ends = np.cumsum(chances)[:-1].astype(np.float32)
+        return (self._fraction() >= ends).sum(dtype=jnp.int32)
+
+    def key(self) -> Array:
+        return as_key(self.words(KEY_WORDS))
 
     def rows(self, table: np.ndarray, count: int) -> Array:
         return jnp.asarray(table)[self.below(np.full(count, len(table)))]

@@ -1,21 +1,17 @@
-"""Published recipes. Each passes its other keywords, `dtype` and `channel_axis`, to `Compose`."""
+"""Published recipes. Each passes its other keywords, such as `dtype`, to `Compose`."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from jaxops._src.arguments import as_int
-from jaxops._src.augment.color_steps import ColorJitter, Normalize, RandomGrayscale, RandomSolarize
 from jaxops._src.augment.compose import Compose
-from jaxops._src.augment.geometry_steps import (
-    CenterCrop,
-    GaussianBlur,
-    RandomCrop,
-    RandomHorizontalFlip,
-    RandomResizedCrop,
-    Resize,
-)
-from jaxops._src.augment.sequences import RandomApply
-from jaxops._src.augment.step import Step
+from jaxops._src.augment.steps.blur import GaussianBlur
+from jaxops._src.augment.steps.colors import ColorJitter, Normalize, RandomGrayscale, RandomSolarize
+from jaxops._src.augment.steps.containers import RandomApply
+from jaxops._src.augment.steps.crops import CenterCrop, RandomCrop
+from jaxops._src.augment.steps.flips import RandomHorizontalFlip
+from jaxops._src.augment.steps.resizes import RandomResizedCrop, Resize
+from jaxops._src.augment.steps.step import Step
 
 _IMAGENET = Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _CIFAR_10 = Normalize((125.3 / 255, 123.0 / 255, 113.9 / 255), (63.0 / 255, 62.1 / 255, 66.7 / 255))

@@ -1,8 +1,8 @@
-"""The primitive behind every colour op: a list of steps, run on each pixel of each image.
+"""The primitive behind every colour op: a list of adjustments, run on each pixel of each image.
 
-Its operands are an image, `[*batch, *pixels, channels]`, then the steps' parameters, and last
-perhaps an order: for each turn, the index of the step to run. An entry that is out of range, or
-that repeats an earlier one, is skipped.
+Its operands are an image, `[*batch, *pixels, channels]`, then their parameters, and last
+perhaps an order: for each turn, the index of the adjustment to run. An entry that is out of range,
+or that repeats an earlier one, is skipped.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,11 +15,16 @@ from jax import Array
 from jax.interpreters import ad
 
 from jaxops._src.arguments import compute_dtype
+from jaxops._src.color.adjustments import (
+    Adjustment,
+    run_adjustments,
+    run_in_traced_order,
+    run_turn_by_turn,
+)
 from jaxops._src.color.hue_derivative import hue_jvp_p
 from jaxops._src.color.kernel_layout import image_call, sums_workspace
+from jaxops._src.color.kinds import KINDS, clip_to_unit, saturate
 from jaxops._src.color.pixel import Channels, join, split, stored_axis
-from jaxops._src.color.step_list import Step, run_in_traced_order, run_steps, run_turn_by_turn
-from jaxops._src.color.steps import KINDS, clip_to_unit, saturate
 from jaxops._src.image import from_unit, to_unit
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
@@ -28,7 +33,7 @@ from jaxops._src.primitive import Op
 def _reference(
     image: Array,
     *parameters: Array,
-    steps: tuple[Step, ...],
+    adjustments: tuple[Adjustment, ...],
     dtype: np.dtype,
     first_channel_only: bool,
     axes_after_channels: int,
@@ -36,17 +41,20 @@ def _reference(
 ) -> list[Array]:
     compute = compute_dtype(image.dtype, dtype)
     clip = saturate if image.dtype == dtype == jnp.uint8 else clip_to_unit
-    if any(KINDS[step.kind].mixes_channels for step in steps):
-        channels = run_steps(
-            split(image, axes_after_channels, compute), steps, parameters, clip, in_order
+    if any(KINDS[adjustment.kind].mixes_channels for adjustment in adjustments):
+        channels = run_adjustments(
+            split(image, axes_after_channels, compute), adjustments, parameters, clip, in_order
         )
         kept = channels[:1] if first_channel_only else channels
-        converts = steps[-1].kind in ("rgb_to_hsv", "hsv_to_rgb")
+        converts = adjustments[-1].kind in ("rgb_to_hsv", "hsv_to_rgb")
         return [join(kept, axes_after_channels, dtype, share_work=not converts)]
 
     def run_channel(values: Array, *its_parameters: Array) -> Array:
         return from_unit(
-            run_steps([to_unit(values, compute)], steps, its_parameters, clip, in_order)[0], dtype
+            run_adjustments(
+                [to_unit(values, compute)], adjustments, its_parameters, clip, in_order
+            )[0],
+            dtype,
         )
 
     axis = stored_axis(image, axes_after_channels)
@@ -64,20 +72,23 @@ def _result_types(
 def _kernel_call(
     image: jax.ShapeDtypeStruct,
     *_: Any,
-    steps: tuple[Step, ...],
+    adjustments: tuple[Adjustment, ...],
     dtype: np.dtype,
     axes_after_channels: int,
     **static: Any,
 ) -> KernelCall:
     workspace = None
-    if any(KINDS[step.kind].needs_mean for step in steps):
+    if any(adjustment.needs_mean for adjustment in adjustments):
         compute = compute_dtype(image.dtype, dtype)
         workspace = sums_workspace(image, axes_after_channels, image.shape[-1], compute)
-    return image_call(axes_after_channels, [0], workspace, steps=",".join(map(str, steps)))
+    rows = [(KINDS[kind].code, clip, KINDS[kind].parameters) for kind, clip in adjustments]
+    return image_call(
+        axes_after_channels, [0], workspace, adjustments=np.array(rows, np.int64).ravel()
+    )
 
 
 def _tangents(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> list[Any]:
-    if params["steps"] != (Step("hue"),):
+    if params["adjustments"] != (Adjustment("hue"),):
         return color_steps_p.reference_tangents(
             primals, tangents, in_order=run_turn_by_turn, **params
         )

@@ -8,28 +8,31 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxops._src.arguments import ArrayLike, as_array, as_dtype, check_float, concrete, one_of
-from jaxops._src.color.image import ColorImage
-from jaxops._src.color.step_list import Step
+from jaxops._src.color.adjustments import Adjustment
+from jaxops._src.color.color_image import ColorImage
 
 Convention = Literal["tf", "torchvision"]
 
-# The steps for brightness, contrast and saturation.
+# The adjustments for brightness, contrast and saturation.
 CONVENTIONS = {
-    "tf": (Step("add"), Step("contrast_per_channel"), Step("saturation_hsv")),
+    "tf": (Adjustment("add"), Adjustment("contrast_per_channel"), Adjustment("saturation_hsv")),
     "torchvision": (
-        Step("multiply", clip=True),
-        Step("contrast_about_grey", clip=True),
-        Step("saturation_blend", clip=True),
+        Adjustment("multiply", clip=True),
+        Adjustment("contrast_about_grey", clip=True),
+        Adjustment("saturation_blend", clip=True),
     ),
 }
 
 
-def _steps_of(op: str, convention: Convention) -> tuple[Step, Step, Step]:
+def _adjustments_of(op: str, convention: Convention) -> tuple[Adjustment, Adjustment, Adjustment]:
     return CONVENTIONS[one_of(op, "convention", convention, tuple(CONVENTIONS))]
 
 
-def jitter_steps(op: str, convention: Any) -> list[Step]:
-    return [Step(step.kind, clip=True) for step in (*_steps_of(op, convention), Step("hue"))]
+def jitter_adjustments(op: str, convention: Any) -> list[Adjustment]:
+    return [
+        Adjustment(adjustment.kind, clip=True)
+        for adjustment in (*_adjustments_of(op, convention), Adjustment("hue"))
+    ]
 
 
 def adjust_hue(image: ArrayLike, delta: ArrayLike, *, channel_axis: int = -1) -> Array:
@@ -44,7 +47,7 @@ def adjust_hue(image: ArrayLike, delta: ArrayLike, *, channel_axis: int = -1) ->
         channel_axis: The axis of R, G and B.
     """
     rgb = ColorImage("adjust_hue", image).with_channels(channel_axis)
-    return rgb.run([Step("hue")], rgb.per_image("delta", delta))
+    return rgb.run([Adjustment("hue")], rgb.per_image("delta", delta))
 
 
 def adjust_saturation(
@@ -61,8 +64,8 @@ def adjust_saturation(
         channel_axis: The axis of R, G and B.
     """
     rgb = ColorImage("adjust_saturation", image).with_channels(channel_axis)
-    _, _, step = _steps_of(rgb.op, convention)
-    return rgb.run([step], rgb.per_image("factor", factor))
+    _, _, adjustment = _adjustments_of(rgb.op, convention)
+    return rgb.run([adjustment], rgb.per_image("factor", factor))
 
 
 def adjust_contrast(
@@ -78,9 +81,9 @@ def adjust_contrast(
         channel_axis: The axis of the channels.
     """
     picture = ColorImage("adjust_contrast", image).with_height_and_width()
-    _, step, _ = _steps_of(picture.op, convention)
-    picture.with_channels(channel_axis, None if convention == "tf" else (3,))
-    return picture.run([step], picture.per_image("factor", factor))
+    _, adjustment, _ = _adjustments_of(picture.op, convention)
+    picture.with_channels(channel_axis, (3,) if adjustment.kind == "contrast_about_grey" else None)
+    return picture.run([adjustment], picture.per_image("factor", factor))
 
 
 def adjust_brightness(image: ArrayLike, amount: ArrayLike, *, convention: Convention) -> Array:
@@ -93,8 +96,9 @@ def adjust_brightness(image: ArrayLike, amount: ArrayLike, *, convention: Conven
             multiplies by it, and clips to 0..1. No default: a wrong guess would whiten the image.
     """
     picture = ColorImage("adjust_brightness", image)
-    step, _, _ = _steps_of(picture.op, convention)
-    return picture.run([step], picture.per_image("amount", amount, is_level=convention == "tf"))
+    adjustment, _, _ = _adjustments_of(picture.op, convention)
+    is_level = adjustment.kind == "add"
+    return picture.run([adjustment], picture.per_image("amount", amount, is_level=is_level))
 
 
 def adjust_gamma(image: ArrayLike, gamma: ArrayLike, gain: ArrayLike = 1.0) -> Array:
@@ -113,7 +117,7 @@ def adjust_gamma(image: ArrayLike, gamma: ArrayLike, gain: ArrayLike = 1.0) -> A
     values = concrete(exponent)
     if values is not None and (values < 0).any():
         raise ValueError(f"adjust_gamma: gamma must not be negative, got {values.min()}")
-    return picture.run([Step("gamma")], exponent, picture.per_image("gain", gain))
+    return picture.run([Adjustment("gamma")], exponent, picture.per_image("gain", gain))
 
 
 def solarize(image: ArrayLike, threshold: ArrayLike) -> Array:
@@ -124,7 +128,9 @@ def solarize(image: ArrayLike, threshold: ArrayLike) -> Array:
         threshold: On the 0..1 scale, for uint8 too: a scalar, or one per image.
     """
     picture = ColorImage("solarize", image)
-    return picture.run([Step("solarize")], picture.per_image("threshold", threshold, is_level=True))
+    return picture.run(
+        [Adjustment("solarize")], picture.per_image("threshold", threshold, is_level=True)
+    )
 
 
 def rgb_to_grayscale(
@@ -138,7 +144,7 @@ def rgb_to_grayscale(
         channel_axis: The axis of R, G and B.
     """
     rgb = ColorImage("rgb_to_grayscale", image).with_channels(channel_axis)
-    return rgb.run([Step("grayscale")], first_channel_only=not keep_channels)
+    return rgb.run([Adjustment("grayscale")], first_channel_only=not keep_channels)
 
 
 def rgb_to_hsv(image: ArrayLike, *, channel_axis: int = -1) -> Array:
@@ -149,7 +155,7 @@ def rgb_to_hsv(image: ArrayLike, *, channel_axis: int = -1) -> Array:
         channel_axis: The axis of R, G and B.
     """
     rgb = ColorImage("rgb_to_hsv", image).of_floats().with_channels(channel_axis)
-    return rgb.run([Step("rgb_to_hsv")])
+    return rgb.run([Adjustment("rgb_to_hsv")])
 
 
 def hsv_to_rgb(image: ArrayLike, *, channel_axis: int = -1) -> Array:
@@ -160,7 +166,7 @@ def hsv_to_rgb(image: ArrayLike, *, channel_axis: int = -1) -> Array:
         channel_axis: The axis of H, S and V.
     """
     hsv = ColorImage("hsv_to_rgb", image).of_floats().with_channels(channel_axis)
-    return hsv.run([Step("hsv_to_rgb")])
+    return hsv.run([Adjustment("hsv_to_rgb")])
 
 
 def color_jitter(
@@ -183,8 +189,8 @@ def color_jitter(
         image: uint8 or float, RGB or with one channel. The result has the same dtype.
         brightness: As in `adjust_brightness`. Each of the four is a scalar, or one per image.
         contrast: As in `adjust_contrast`.
-        saturation: As in `adjust_saturation`. No effect on one channel.
-        hue: As in `adjust_hue`. No effect on one channel.
+        saturation: As in `adjust_saturation`. On one channel it only clips.
+        hue: As in `adjust_hue`. On one channel it only clips.
         convention: "tf" or "torchvision", for the first three.
         order: A permutation of 0 (brightness), 1 (contrast), 2 (saturation) and 3 (hue), or one
             per image. If it is traced, entries that repeat or are out of range are skipped.
@@ -192,9 +198,9 @@ def color_jitter(
     """
     picture = ColorImage("color_jitter", image).with_height_and_width()
     picture.with_channels(channel_axis, (1, 3))
-    steps = jitter_steps(picture.op, convention)
+    adjustments = jitter_adjustments(picture.op, convention)
     amounts = [
-        picture.per_image("brightness", brightness, is_level=convention == "tf"),
+        picture.per_image("brightness", brightness, is_level=adjustments[0].kind == "add"),
         picture.per_image("contrast", contrast),
         picture.per_image("saturation", saturation),
         picture.per_image("hue", hue),
@@ -203,16 +209,19 @@ def color_jitter(
     turns = as_array(picture.op, "order", order)
     if not jnp.issubdtype(turns.dtype, jnp.integer):
         raise TypeError(f"color_jitter: order must have an integer dtype, got {turns.dtype}")
-    picture.check_batch_prefix("order", turns.shape, len(steps))
+    picture.check_batch_prefix("order", turns.shape, len(adjustments))
     known = concrete(turns)
-    if known is not None and (wrong := (np.sort(known) != range(len(steps))).any(axis=-1)).any():
+    if (
+        known is not None
+        and (wrong := (np.sort(known) != range(len(adjustments))).any(axis=-1)).any()
+    ):
         raise ValueError(
             f"color_jitter: order must be a permutation of 0, 1, 2 and 3, got {known[wrong][0]}"
         )
-    # A written-out order is part of the program, which spares jnp the steps for other orders.
+    # A written-out order is part of the program, which spares jnp the work for other orders.
     if isinstance(order, tuple | list) and isinstance(turns, np.ndarray) and turns.ndim == 1:
-        return picture.run([steps[i] for i in turns], *(amounts[i] for i in turns))
-    return picture.run(steps, *amounts, order=turns)
+        return picture.run([adjustments[i] for i in turns], *(amounts[i] for i in turns))
+    return picture.run(adjustments, *amounts, order=turns)
 
 
 def normalize(
@@ -239,4 +248,6 @@ def normalize(
     values = concrete(spread)
     if values is not None and (values == 0).any():
         raise ValueError(f"normalize: std must not be zero, got {values!s:.80}")
-    return picture.run([Step("normalize")], centre, spread, per_channel=True, dtype=result_dtype)
+    return picture.run(
+        [Adjustment("normalize")], centre, spread, per_channel=True, dtype=result_dtype
+    )

@@ -28,7 +28,7 @@ from jaxops._src.primitive import Op
 
 MAX_CAPACITY = MAX_ELEMENTS - HEADER_WORDS
 _MOST_MARKS = 8  # kMostMarks in compression.h
-_BYTES_PER_SCAN_STATE = 2**15  # kScanTileBytes in encode_threshold.cu
+_BYTES_PER_SCAN_STATE = 2**15  # kScanTileBytes in compression.h
 
 
 def encode_threshold(x: ArrayLike, threshold: ArrayLike, *, capacity: int) -> Encoded:

@@ -1,4 +1,4 @@
-"""gaussian_blur. gaussian.cuh is the CUDA twin of its weights."""
+"""gaussian_blur."""
 
 import functools
 from typing import Any, NamedTuple
@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxops._src.arguments import ArrayLike, as_int, compute_dtype, concrete, one_of
-from jaxops._src.geometry.window import MAX_SIDE, check_sides, fold, sides_of
+from jaxops._src.geometry.gaussian import MAX_FUSED_RADIUS, blur
+from jaxops._src.geometry.sizes import MAX_SIDE, check_sides, sides_of
+from jaxops._src.geometry.window import EDGES
 from jaxops._src.image import Image, from_unit, to_unit
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 
-MAX_FUSED_RADIUS = 16  # kMaxRadius in pass.h
-_MAX_BLURRED_SIDE = 2**29  # kMaxBlurSide in augment.cc
-_SMALLEST_SIGMA = 0.02  # Below this, the weights beside the centre are 0 even in float64.
+MAX_BLURRED_SIDE = 2**29
 
 
 class Blur(NamedTuple):
@@ -25,9 +25,6 @@ class Blur(NamedTuple):
     radii: tuple[int, int]
     channels_first: bool
     edge: str = "reflect"
-
-    def attributes(self) -> dict[str, Any]:
-        return {"radii": np.array(self.radii, np.int64), "blur_edge": self.edge}
 
 
 def gaussian_blur(
@@ -52,7 +49,7 @@ def gaussian_blur(
     """
     op = "gaussian_blur"
     picture = Image(op, image).with_planes(channel_axis)
-    check_sides(op, sides_of(picture.shape, picture.channels_first), most=_MAX_BLURRED_SIDE)
+    check_sides(op, sides_of(picture.shape, picture.channels_first), most=MAX_BLURRED_SIDE)
     sigmas = picture.per_image("sigma", sigma)
     values = concrete(sigmas)
     if values is not None and not (values >= 0).all():
@@ -77,39 +74,10 @@ def blur_images(image: Array, sigma: Array, how: Blur) -> Array:
     return gaussian_blur_p(image, sigma, batch_rank=batch_rank, how=how)[0]
 
 
-def _blur_along(values: Array, sigma: Array, radius: int, axis: int, edge: str) -> Array:
-    size = values.shape[axis]
-    if edge == "constant" or (isinstance(size, int) and radius < size):
-        widths = [(radius, radius) if i == axis else (0, 0) for i in range(3)]
-        padded = jnp.pad(values, widths, edge)
-    else:  # jnp.pad would trace an operation for each repeat of the image.
-        places = jnp.arange(size + 2 * radius, dtype=jnp.int32) - radius
-        padded = jnp.take(values, fold(places, size, edge), axis, mode="clip")
-    weights = jnp.exp(-((jnp.arange(-radius, radius + 1, dtype=sigma.dtype) / sigma) ** 2) / 2)
-    weights /= weights.sum()
-
-    def tap(at: Any) -> Array:
-        return weights[at] * lax.dynamic_slice_in_dim(padded, at, size, axis)
-
-    if radius <= MAX_FUSED_RADIUS:
-        return functools.reduce(jnp.add, map(tap, range(2 * radius + 1)))
-    later = jnp.arange(1, 2 * radius + 1, dtype=jnp.int32)
-    return lax.scan(lambda sums, at: (sums + tap(at), None), tap(0), later, unroll=8)[0]
-
-
-def blur(values: Array, sigma: Array, how: Blur, axes: tuple[int, int]) -> Array:
-    """One float image, in jnp. `axes` are its height and its width."""
-    if values.size == 0:
-        return values
-    blurs, blurred = sigma > _SMALLEST_SIGMA, values
-    for axis, radius in zip(axes, how.radii, strict=True):
-        blurred = _blur_along(blurred, jnp.where(blurs, sigma, 1), radius, axis, how.edge)
-    return jnp.where(blurs, blurred, values)
-
-
 def _reference(image: Array, sigma: Array, *, how: Blur) -> list[Array]:
     axes = (1, 2) if how.channels_first else (0, 1)
-    return [from_unit(blur(to_unit(image, sigma.dtype), sigma, how, axes), image.dtype)]
+    blurred = blur(to_unit(image, sigma.dtype), sigma, how.radii, axes, how.edge)
+    return [from_unit(blurred, image.dtype)]
 
 
 def _kernel_call(
@@ -117,7 +85,8 @@ def _kernel_call(
 ) -> KernelCall:
     is_wide = max(how.radii) > MAX_FUSED_RADIUS
     workspace = jax.ShapeDtypeStruct(image.shape, sigma.dtype) if is_wide else None
-    return KernelCall({"channels_first": how.channels_first, **how.attributes()}, workspace)
+    attributes = {"radii": np.array(how.radii, np.int64), "edge": np.int64(EDGES[how.edge])}
+    return KernelCall({"channels_first": how.channels_first, **attributes}, workspace)
 
 
 gaussian_blur_p = Op(

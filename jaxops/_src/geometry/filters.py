@@ -10,7 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import one_of
+from jaxops._src.arguments import enum_value, one_of
+
+# Each with its `Filter` in stage.h.
+INTERPOLATIONS = {"bilinear": 1, "bicubic": 2, "nearest-exact": 0}
 
 
 class _Cubic(NamedTuple):
@@ -38,12 +41,13 @@ class Filter(NamedTuple):
 
     @classmethod
     def checked(cls, op: str, interpolation: str, antialias: bool) -> "Filter":
+        interpolation = enum_value(interpolation)
         if isinstance(interpolation, str) and interpolation == "nearest":
             raise ValueError(
                 f"{op}: interpolation 'nearest' is, in torchvision, a rule that shifts the image "
                 "by half a pixel. Use 'nearest-exact'."
             )
-        one_of(op, "interpolation", interpolation, ("bilinear", "bicubic", "nearest-exact"))
+        one_of(op, "interpolation", interpolation, tuple(INTERPOLATIONS))
         if not isinstance(antialias, bool | np.bool_):
             raise TypeError(f"{op}: antialias must be True or False, got {antialias!r:.80}")
         return cls(interpolation, bool(antialias))

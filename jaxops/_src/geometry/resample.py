@@ -1,4 +1,4 @@
-"""A window's view of one image in jnp, and how a kernel is told about it."""
+"""A window's view of one image in jnp."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._src.geometry.filters import NEAREST, Filter, nearest_taps, weights
+from jaxops._src.geometry.sizes import with_sides
 from jaxops._src.geometry.window import Window, fold
 from jaxops._src.image import to_unit
 
@@ -21,26 +22,19 @@ class Resampling(NamedTuple):
     Attributes:
         size: The result's height and width.
         edge: What padding shows: one of `EDGES`.
-        fills: Whether a "constant" edge has an operand for its value, rather than zero.
     """
 
     size: tuple[int, int]
     channels_first: bool
     filter: Filter = NEAREST
     edge: str = "constant"
-    fills: bool = False
 
     @property
     def channel_axis(self) -> int:
         return 0 if self.channels_first else 2
 
     def result_type(self, image: Any, dtype: np.dtype) -> jax.ShapeDtypeStruct:
-        first, last = (image.shape[0], *self.size), (*self.size, image.shape[-1])
-        return jax.ShapeDtypeStruct(first if self.channels_first else last, dtype)
-
-    def attributes(self, clip: bool) -> dict[str, Any]:
-        static = {"channels_first": self.channels_first, "edge": self.edge, "fills": self.fills}
-        return {**static, **self.filter._asdict(), "clip": clip}
+        return jax.ShapeDtypeStruct(with_sides(image.shape, self.size, self.channels_first), dtype)
 
 
 def _along(values: Array, axis: int) -> Array:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike, as_int, as_int32, compute_dtype
-from jaxops._src.geometry.filters import Filter
+from jaxops._src.arguments import ArrayLike, as_int32, compute_dtype
+from jaxops._src.geometry.filters import INTERPOLATIONS, Filter
 from jaxops._src.geometry.resample import Resampling, resample
-from jaxops._src.geometry.window import MAX_SIDE, Window, check_sides, sides_of
+from jaxops._src.geometry.sizes import as_size, check_sides, sides_of
+from jaxops._src.geometry.window import Window
 from jaxops._src.image import Image, from_unit
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op, map_examples
@@ -51,21 +52,6 @@ def resized_crop(
     return _resized_crop(picture.array, boxes, resampling)
 
 
-def as_pair(op: str, name: str, value: Any) -> tuple[int, int]:
-    """Two ints, from one or two."""
-    values = list(value) if np.ndim(value) == 1 else [value]
-    if len(values) not in (1, 2):
-        raise ValueError(f"{op}: {name} must be an int or a pair of them, got {value!r:.80}")
-    return as_int(op, name, values[0]), as_int(op, name, values[-1])
-
-
-def as_size(op: str, value: Any) -> tuple[int, int]:
-    size = as_pair(op, "size", value)
-    if not all(1 <= side <= MAX_SIDE for side in size):
-        raise ValueError(f"{op}: size must be from 1 to {MAX_SIDE}, got {value}")
-    return size
-
-
 @functools.partial(jax.jit, static_argnums=2, inline=True)
 def _resized_crop(image: Array, boxes: Array, how: Resampling) -> Array:
     sides, batch_rank = sides_of(image.shape, how.channels_first), image.ndim - 3
@@ -83,9 +69,15 @@ def _reference(image: Array, fields: Array, *, how: Resampling) -> list[Array]:
     return [jnp.moveaxis(from_unit(values, image.dtype), 1, how.channel_axis)]
 
 
+def _kernel_call(*_: Any, how: Resampling, batch_rank: int) -> KernelCall:
+    interpolation, antialias = how.filter
+    attributes = {"filter": np.int64(INTERPOLATIONS[interpolation]), "antialias": antialias}
+    return KernelCall({"channels_first": how.channels_first, **attributes})
+
+
 resized_crop_p = Op(
     "resized_crop",
     reference=_reference,
     result_types=lambda image, _, *, how: [how.result_type(image, image.dtype)],
-    kernel_call=lambda *_, how, batch_rank: KernelCall(how.attributes(clip=False)),
+    kernel_call=_kernel_call,
 )

@@ -1,15 +1,15 @@
 """Any run of crops and flips, with at most one resize among them, as twenty integers."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-MAX_SIDE = 2**15  # With sides up to this, the filters' integers stay within int32.
+from jaxops._src.geometry.sizes import MAX_SIDE
+
 MAX_RESIZED = 2**24
-EDGES = ("constant", "edge", "reflect", "symmetric")
+# What lies past an edge, with its `Edge` in stage.h.
+EDGES = {"constant": 0, "edge": 1, "reflect": 2, "symmetric": 3}
 
 
 class Window(NamedTuple):
@@ -18,7 +18,7 @@ class Window(NamedTuple):
     Pixel j of a box of `length` is pixel `origin + step * j` of the source, or zero unless that is
     from `low` up to `high`. The box is resized to `resized`. Pixel x of the result is pixel
     `first + direction * x` of that, or padding unless that is from `begin` up to `end`.
-    window.cuh reads the fields in this order.
+    `WindowField` in stage.h has the fields in this order.
     """
 
     origin: Array
@@ -69,18 +69,6 @@ class Window(NamedTuple):
 
     def _last(self, size: Any) -> Array:
         return self.first + self.direction * (pair(size) - 1)
-
-
-def sides_of(shape: tuple[int, ...], channels_first: bool) -> tuple[int, int]:
-    height, width = shape[-2:] if channels_first else shape[-3:-1]
-    return height, width
-
-
-def check_sides(op: str, sides: Sequence[int], name: str = "image", most: int = MAX_SIDE) -> None:
-    if any(not jax.export.is_symbolic_dim(side) and side > most for side in sides):
-        raise ValueError(
-            f"{op}: {name} must have a height and a width of at most {most}, got {tuple(sides)}"
-        )
 
 
 def pair(values: Any) -> Array:

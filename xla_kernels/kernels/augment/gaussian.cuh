@@ -1,7 +1,9 @@
-// A Gaussian's taps, and a convolution of eight values at a time. blur.py is the jnp twin.
+// A Gaussian's taps, and a convolution of eight values at a time. gaussian.py is the jnp twin.
 #pragma once
 
-#include "kernels/augment/patch.cuh"
+#include "common/sum.cuh"
+#include "kernels/augment/layout.cuh"
+#include "kernels/augment/record.cuh"
 
 namespace jaxops::augment {
 
@@ -26,6 +28,49 @@ class Gaussian {
 
  private:
   T sigma_;
+};
+
+__device__ inline int own_radius(const Blur& blur, int64_t image, int axis) {
+  const int most = axis ? blur.horizontal_radius : blur.vertical_radius;
+  const int32_t* radii = values_of<int32_t>(blur.radii, image);
+  return radii ? min(max(radii[axis], 0), most) : most;
+}
+
+// 0 for an image that is not blurred.
+template <class T>
+__device__ int blur_reach(const Blur& blur, int64_t image) {
+  const int radius = max(own_radius(blur, image, 0), own_radius(blur, image, 1));
+  return Gaussian<T>(blur, image).reach(radius);
+}
+
+template <class T>
+__device__ __forceinline__ void load_run(const T* aligned, T (&values)[kRun]) {
+  Packed<T, 4> halves[2] = {reinterpret_cast<const Packed<T, 4>*>(aligned)[0],
+                            reinterpret_cast<const Packed<T, 4>*>(aligned)[1]};
+  memcpy(values, halves, sizeof(values));
+}
+
+// One image's weights down and across, from -reach to reach. It lives in shared memory.
+template <class T>
+struct alignas(16) BlurWeights {
+  // For a whole warp.
+  __device__ void prepare(const Blur& blur, int64_t image, int reach) {
+    for (int axis = 0; axis < 2; ++axis) {
+      const int radius = min(own_radius(blur, image, axis), reach);
+      const T weight = Gaussian<T>(blur, image).weight(lane(), radius);
+      const T total = 2 * warp_sum(weight) - 1;
+      if (lane() <= reach) {
+        of_axes[axis][reach + lane()] = weight / total;
+        if (lane() > 0) of_axes[axis][reach - lane()] = weight / total;
+      }
+    }
+  }
+
+  __device__ auto loader(int axis) const {
+    return [this, axis](int run, T(&taps)[kRun]) { load_run(of_axes[axis] + run * kRun, taps); };
+  }
+
+  T of_axes[2][2 * kMaxRadius + kRun];
 };
 
 // How many runs of pixels a run of results needs, after its first.

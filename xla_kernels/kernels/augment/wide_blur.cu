@@ -12,15 +12,15 @@ constexpr int kThreads = 128;
 // Memory as [images, outer, size, inner], to be blurred along `size`. A thread makes one run,
 // and a block stays within one image.
 struct Lines {
-  Lines(const Pass& pass, int size, int64_t stride, int radius)
+  Lines(const Stage& stage, int size, int64_t stride, int radius)
       : size(size),
         radius(radius),
         inner(stride),
         runs(ceil_div(size, kRun)),
-        image_stride(pass.in.image_stride),
+        image_stride(stage.in.image_stride),
         threads_per_image(image_stride / size * runs.value()),
         blocks_per_image(ceil_div(threads_per_image, kThreads)),
-        blocks(pass.images * blocks_per_image.value()) {}
+        blocks(stage.images * blocks_per_image.value()) {}
 
   int size, radius;
   Divisor<int64_t> inner, runs;
@@ -85,17 +85,17 @@ cudaError_t blur_lines(cudaStream_t stream, const Lines& lines, const Blur& blur
 
 }  // namespace
 
-cudaError_t run_wide_blur(cudaStream_t stream, const Pass& pass, void* workspace) {
-  const Images& in = pass.in;
-  if (pass.images == 0 || in.image_stride == 0) return cudaSuccess;
-  const Lines down(pass, in.height, in.row_stride, pass.blur.vertical_radius);
-  const Lines across(pass, in.width, in.column_stride, pass.blur.horizontal_radius);
-  return dispatch(StoredTypes<double>(), in.dtype, [&](auto type) {
+cudaError_t run_wide_blur(cudaStream_t stream, const Stage& stage, void* workspace) {
+  const Images& in = stage.in;
+  if (stage.images == 0 || in.image_stride == 0) return cudaSuccess;
+  const Lines down(stage, in.height, in.row_stride, stage.blur.vertical_radius);
+  const Lines across(stage, in.width, in.column_stride, stage.blur.horizontal_radius);
+  return dispatch(color::AnyFormat<double>::Stored(), in.dtype, [&](auto type) {
     using Stored = typename decltype(type)::type;
     using T = Wide<Stored>;
     JAXOPS_RETURN_IF_FAILED(
-        (blur_lines<T, Stored, T>(stream, down, pass.blur, in.data, workspace)));
-    return blur_lines<T, T, Stored>(stream, across, pass.blur, workspace, pass.out.data);
+        (blur_lines<T, Stored, T>(stream, down, stage.blur, in.data, workspace)));
+    return blur_lines<T, T, Stored>(stream, across, stage.blur, workspace, stage.out.data);
   });
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/arithmetic.cuh"
-#include "kernels/augment/pass.h"
+#include "kernels/augment/record.cuh"
 
 namespace jaxops::augment {
 
@@ -24,26 +24,31 @@ __device__ inline int fold(int at, int size, Edge edge) {
 struct Axis {
   Axis() = default;
 
-  __device__ Axis(const int32_t* window, int axis, int size) {
+  // `axis` is 0 for the height and 1 for the width.
+  __device__ Axis(const Stage& stage, int64_t image, int axis) {
+    const int size = axis ? stage.in.width : stage.in.height;
+    const int32_t* window = values_of<int32_t>(stage.geometry.window, image);
     if (!window) {
       origin = low = first = begin = 0, step = direction = 1, length = high = resized = end = size;
       return;
     }
-    constexpr int kFar = 1 << 25;
-    const auto field = [&](int i, int least, int most) {
-      return clamp(window[2 * i + axis], least, most);
+    constexpr int kFar = 2 * kMaxResized;
+    const auto field = [&](WindowField name, int least, int most) {
+      return clamp(window[2 * int(name) + axis], least, most);
     };
-    origin = field(0, -kFar, kFar);
-    step = field(1, -1, 1) < 0 ? -1 : 1;
-    length = field(2, 0, kMaxSide);
-    const int source_low = field(3, 0, size), source_high = field(4, 0, size);
+    origin = field(WindowField::kOrigin, -kFar, kFar);
+    step = field(WindowField::kStep, -1, 1) < 0 ? -1 : 1;
+    length = field(WindowField::kLength, 0, kMaxSide);
+    const int source_low = field(WindowField::kLow, 0, size),
+              source_high = field(WindowField::kHigh, 0, size);
     low = max(step > 0 ? source_low - origin : origin + 1 - source_high, 0);
     high = min(step > 0 ? source_high - origin : origin + 1 - source_low, length);
-    resized = field(5, 1, min(kFar / 2, kMaxSide * kMaxSide / max(length, 1)));
-    first = field(6, -kFar, kFar);
-    direction = field(7, -1, 1);
-    begin = field(8, 0, resized);
-    end = field(9, 0, resized);
+    resized =
+        field(WindowField::kResized, 1, min(kMaxResized, kMaxSide * kMaxSide / max(length, 1)));
+    first = field(WindowField::kFirst, -kFar, kFar);
+    direction = field(WindowField::kDirection, -1, 1);
+    begin = field(WindowField::kBegin, 0, resized);
+    end = field(WindowField::kEnd, 0, resized);
   }
 
   // The place in the resized box that an output pixel shows. Either may be kOutside.
@@ -133,6 +138,12 @@ struct alignas(16) Taps {
 
   __device__ bool is_padding() const { return first == kOutside; }
   __device__ bool any() const { return first < last; }
+  __device__ int count() const { return last - first; }
+
+  // The i-th tap in the order of memory.
+  __device__ int from_left(int i, const Axis& axis) const {
+    return axis.step > 0 ? first + i : last - 1 - i;
+  }
 
   __device__ __forceinline__ T weight(int tap, const FilteredAxis<T>& axis,
                                       const Geometry& geometry) const {

@@ -16,25 +16,35 @@ struct Layout {
   int64_t images, pixels, channels, inner;
 };
 
-enum class StepKind : int {
-  kSkip,
-  kAdd,
-  kMultiply,
-  kContrastPerChannel,
-  kContrastAboutGrey,
-  kSaturationHsv,
-  kSaturationBlend,
-  kHue,
-  kGamma,
-  kSolarize,
-  kGrayscale,
-  kRgbToHsv,
-  kHsvToRgb,
-  kNormalize,
+// Exported programs hold these numbers. Only pipelines have the kinds from kColorMatrix on.
+enum class Kind : int {
+  kSkip = 0,
+  kAdd = 1,
+  kMultiply = 2,
+  kContrastPerChannel = 3,
+  kContrastAboutGrey = 4,
+  kSaturationHsv = 5,
+  kSaturationBlend = 6,
+  kHue = 7,
+  kGamma = 8,
+  kSolarize = 9,
+  kGrayscale = 10,
+  kRgbToHsv = 11,
+  kHsvToRgb = 12,
+  kNormalize = 13,
+  kColorMatrix = 14,
+  kToneCurve = 15,
 };
 
-constexpr bool needs_mean(StepKind kind) {
-  return kind == StepKind::kContrastPerChannel || kind == StepKind::kContrastAboutGrey;
+constexpr bool needs_mean(Kind kind) {
+  return kind == Kind::kContrastPerChannel || kind == Kind::kContrastAboutGrey;
+}
+
+// Whether it leaves an image alone that has other than three channels.
+constexpr bool needs_rgb(Kind kind) {
+  return kind == Kind::kSaturationHsv || kind == Kind::kSaturationBlend || kind == Kind::kHue ||
+         kind == Kind::kGrayscale || kind == Kind::kRgbToHsv || kind == Kind::kHsvToRgb ||
+         kind == Kind::kColorMatrix;
 }
 
 // That of the arithmetic, of float parameters and of sums.
@@ -45,40 +55,41 @@ constexpr DType compute_dtype(DType in, DType out) {
 // Values in device memory. A stride of 0 gives all images the same ones.
 struct Parameter {
   const void* data;
-  int64_t image_stride;
+  int image_stride;
   bool per_channel;
+  int16_t length = 1;  // how many values a channel has
 };
 
-struct Step {
-  StepKind kind;
+struct Adjustment {
+  Kind kind;
   bool clip;
   Parameter parameters[2];
 };
 
-constexpr int kMaxSteps = 8;
+constexpr int kMaxListed = 8;
 
-// At most one step may need the mean.
-struct StepList {
+// At most one adjustment may need the mean.
+struct AdjustmentList {
   int count;
-  Step steps[kMaxSteps];
-  // Null, or `count` int32 for an image: the step to run at each turn. An entry that is out of
-  // range, or that repeats an earlier one, is skipped.
+  Adjustment adjustments[kMaxListed];
+  // Null, or `count` int32 for an image: the adjustment to run at each turn. An entry that is out
+  // of range, or that repeats an earlier one, is skipped.
   Parameter order;
 };
 
-inline bool has_mean(const StepList& list) {
-  return std::any_of(list.steps, list.steps + list.count,
-                     [](const Step& step) { return needs_mean(step.kind); });
+inline bool has_mean(const AdjustmentList& list) {
+  return std::any_of(list.adjustments, list.adjustments + list.count,
+                     [](const Adjustment& adjustment) { return needs_mean(adjustment.kind); });
 }
 
 // A workspace holds, for each image and channel, one float for the sum and one for each piece of
 // at most this many pixels that lie together in memory.
 constexpr int kPixelsPerPartialSum = 256;
 
-// `out` has the channels of `in`, or only the first of them. Steps that mix channels, other than
-// contrast, leave images alone unless they have three. `workspace` is only used for a mean.
-cudaError_t run_steps(cudaStream_t stream, Layout layout, const StepList& list, DeviceArray in,
-                      DeviceArray out, DeviceArray workspace);
+// `out` has the channels of `in`, or only the first of them. Adjustments that mix channels, other
+// than contrast, leave images alone unless they have three. `workspace` is only used for a mean.
+cudaError_t run_adjustments(cudaStream_t stream, Layout layout, const AdjustmentList& list,
+                            DeviceArray in, DeviceArray out, DeviceArray workspace);
 
 cudaError_t hue_jvp(cudaStream_t stream, Layout layout, DeviceArray image, DeviceArray tangent,
                     Parameter delta, Parameter delta_tangent, DeviceArray out);

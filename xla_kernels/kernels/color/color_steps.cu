@@ -1,8 +1,9 @@
-// Runs a list of colour steps on every pixel. A step that needs the image's mean costs one more
-// read of the input: the steps before it run twice, rather than store what they give.
+// Runs a list of colour adjustments on every pixel. An adjustment that needs the image's mean costs
+// one more read of the input: the adjustments before it run twice, rather than store what they
+// give.
 #include "common/sum.cuh"
+#include "kernels/color/kinds.cuh"
 #include "kernels/color/staged_tile.cuh"
-#include "kernels/color/steps.cuh"
 
 namespace jaxops::color {
 namespace {
@@ -13,24 +14,25 @@ struct Sums {
   T* partials;  // [images, channels, pieces]
 };
 
-// Readies the steps of `image`, and returns the number of turns in this phase.
+// Readies the adjustments of `image`, and returns the number of turns in this phase.
 template <Phase kPhase, class T, int kChannels>
-__device__ int ready_steps(const StepList& list, int64_t image, const T* means,
-                           ReadyStep<T>* ready) {
-  const ReadyStep<T> step = step_at<T, kChannels>(
+__device__ int ready_adjustments(const AdjustmentList& list, int64_t image, const T* means,
+                                 Ready<T>* ready) {
+  const Ready<T> adjustment = ready_at<T, kChannels>(
       list, lane(), image, 0, kPhase == Phase::kWrite ? means + image * kChannels : nullptr);
-  if (lane() < list.count) ready[lane()] = step;
+  if (lane() < list.count) ready[lane()] = adjustment;
   if (kPhase == Phase::kWrite) return list.count;
-  return __ffs(__ballot_sync(kWholeWarp, needs_mean(step.kind))) - 1;
+  return __ffs(__ballot_sync(kWholeWarp, needs_mean(adjustment.kind))) - 1;
 }
 
 template <Phase kPhase, class Format, int kChannels, class T = typename Format::Compute>
 __global__ void __launch_bounds__(kThreadsPerBlock, Format::kResidentWarps / kWarpsPerBlock)
-    steps_kernel(const __grid_constant__ Tiling tiling, const __grid_constant__ StepList list,
-                 const __grid_constant__ Images in, const __grid_constant__ Images out,
-                 Sums<T> sums) {
+    adjustments_kernel(const __grid_constant__ Tiling tiling,
+                       const __grid_constant__ AdjustmentList list,
+                       const __grid_constant__ Images in, const __grid_constant__ Images out,
+                       Sums<T> sums) {
   using Staged = StagedTile<Format, kChannels>;
-  __shared__ ReadyStep<T> block_steps[kWarpsPerBlock][kMaxSteps];
+  __shared__ Ready<T> of_warps[kWarpsPerBlock][kMaxListed];
   const int64_t index = warp_in_grid();
   if (index >= tiling.tiles) return;
   // Summing goes backwards, so that writing starts on what is still in the L2 cache.
@@ -38,8 +40,9 @@ __global__ void __launch_bounds__(kThreadsPerBlock, Format::kResidentWarps / kWa
   const auto source = Staged::input(tiling, tile, in);
   const auto target = Staged::output(tiling, tile, out);
   const bool packed = source.can_pack() && (kPhase == Phase::kSum || target.can_pack());
-  ReadyStep<T>* steps = block_steps[warp_in_block()];
-  const int turns = ready_steps<kPhase, T, kChannels>(list, tile.image, sums.means, steps);
+  Ready<T>* adjustments = of_warps[warp_in_block()];
+  const int turns =
+      ready_adjustments<kPhase, T, kChannels>(list, tile.image, sums.means, adjustments);
   finish_stage_in();
 
   T sum[kChannels] = {};
@@ -48,7 +51,7 @@ __global__ void __launch_bounds__(kThreadsPerBlock, Format::kResidentWarps / kWa
     typename Staged::Pixels pixels;
     source.read(first, pixels, packed);
 #pragma unroll 1
-    for (int turn = 0; turn < turns; ++turn) apply<Format>(ReadyStep<T>(steps[turn]), pixels);
+    for (int turn = 0; turn < turns; ++turn) apply<Format>(Ready<T>(adjustments[turn]), pixels);
     if constexpr (kPhase == Phase::kWrite) {
       target.write(first, pixels, packed);
     } else {
@@ -77,8 +80,8 @@ __global__ void __launch_bounds__(kThreadsPerBlock, Format::kResidentWarps / kWa
   }
 }
 
-// Other channel counts, which steps never mix: a thread keeps to one channel of a strip of pixels,
-// taking every `width`-th, and neighbouring threads take neighbouring values.
+// Other channel counts, which adjustments never mix: a thread keeps to one channel of a strip of
+// pixels, taking every `width`-th, and neighbouring threads take neighbouring values.
 struct Strips {
   explicit Strips(Layout layout)
       : pixels(layout.pixels),
@@ -97,7 +100,7 @@ struct Strips {
 
 template <Phase kPhase, class T>
 __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
-                                    const __grid_constant__ Step step, DeviceArray in,
+                                    const __grid_constant__ Adjustment adjustment, DeviceArray in,
                                     DeviceArray out, Sums<T> sums) {
   constexpr int kAtOnce = 8;
   if (thread_in_grid() >= walk.threads) return;
@@ -109,8 +112,8 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
   const int64_t width = walk.width.value(), row = image * walk.channels.value() + channel;
   const int64_t end = min((strip + 1) * width * Strips::kLength, walk.pixels);
   const int64_t image_start = image * walk.pixels;
-  const auto ready =
-      make_ready<T, 1>(step, image, channel, kPhase == Phase::kWrite ? sums.means + row : nullptr);
+  const auto ready = make_ready<T, 1>(adjustment, image, channel,
+                                      kPhase == Phase::kWrite ? sums.means + row : nullptr);
 
   T sum = 0;
   for (int64_t first = strip * width * Strips::kLength + column; first < end;
@@ -141,26 +144,26 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
     sums.partials[(row * walk.strips.value() + strip) * width + column] = sum;
 }
 
-bool treats_all_images_alike(const StepList& list) {
-  const auto shared = [](const Step& step) {
-    return step.parameters[0].image_stride == 0 && step.parameters[1].image_stride == 0;
+bool treats_all_images_alike(const AdjustmentList& list) {
+  const auto shared = [](const Adjustment& adjustment) {
+    return adjustment.parameters[0].image_stride == 0 && adjustment.parameters[1].image_stride == 0;
   };
   return !has_mean(list) && list.order.image_stride == 0 &&
-         std::all_of(list.steps, list.steps + list.count, shared);
+         std::all_of(list.adjustments, list.adjustments + list.count, shared);
 }
 
-bool suits_byte_format(const StepList& list, DeviceArray in, DeviceArray out) {
-  const auto clips = [&](const Step& step) {
-    const bool converts = step.kind == StepKind::kRgbToHsv || step.kind == StepKind::kHsvToRgb;
-    return !converts && (step.clip || list.count == 1);
+bool suits_byte_format(const AdjustmentList& list, DeviceArray in, DeviceArray out) {
+  const auto clips = [&](const Adjustment& adjustment) {
+    const bool converts = adjustment.kind == Kind::kRgbToHsv || adjustment.kind == Kind::kHsvToRgb;
+    return !converts && (adjustment.clip || list.count == 1);
   };
   return in.dtype == DType::kUint8 && out.dtype == DType::kUint8 &&
-         std::all_of(list.steps, list.steps + list.count, clips);
+         std::all_of(list.adjustments, list.adjustments + list.count, clips);
 }
 
 template <class Format, class T = typename Format::Compute>
-cudaError_t run_steps_in(cudaStream_t stream, Layout layout, const StepList& list, DeviceArray in,
-                         DeviceArray out, DeviceArray workspace) {
+cudaError_t run_adjustments_in(cudaStream_t stream, Layout layout, const AdjustmentList& list,
+                               DeviceArray in, DeviceArray out, DeviceArray workspace) {
   const int64_t rows = layout.images * layout.channels;
   const Sums<T> sums = {static_cast<T*>(workspace.data), static_cast<T*>(workspace.data) + rows};
 
@@ -179,29 +182,31 @@ cudaError_t run_steps_in(cudaStream_t stream, Layout layout, const StepList& lis
     const Strips walk(layout);
     return run(any_channels_kernel<Phase::kSum, T>, any_channels_kernel<Phase::kWrite, T>,
                {ceil_div(walk.threads, kThreadsPerBlock), kThreadsPerBlock},
-               walk.strips.value() * walk.width.value(), walk, list.steps[0], in, out);
+               walk.strips.value() * walk.width.value(), walk, list.adjustments[0], in, out);
   }
   const Tiling tiling(layout, std::max(size_of(in.dtype), size_of(out.dtype)));
   const bool rgb = layout.channels == 3;
-  return run(rgb ? steps_kernel<Phase::kSum, Format, 3> : steps_kernel<Phase::kSum, Format, 1>,
-             rgb ? steps_kernel<Phase::kWrite, Format, 3> : steps_kernel<Phase::kWrite, Format, 1>,
-             tiling.grid(1), tiling.tiles_per_image.value(), tiling, list, Images(in, layout),
-             Images(out, layout));
+  return run(
+      rgb ? adjustments_kernel<Phase::kSum, Format, 3> : adjustments_kernel<Phase::kSum, Format, 1>,
+      rgb ? adjustments_kernel<Phase::kWrite, Format, 3>
+          : adjustments_kernel<Phase::kWrite, Format, 1>,
+      tiling.grid(1), tiling.tiles_per_image.value(), tiling, list, Images(in, layout),
+      Images(out, layout));
 }
 
 }  // namespace
 
-cudaError_t run_steps(cudaStream_t stream, Layout layout, const StepList& list, DeviceArray in,
-                      DeviceArray out, DeviceArray workspace) {
+cudaError_t run_adjustments(cudaStream_t stream, Layout layout, const AdjustmentList& list,
+                            DeviceArray in, DeviceArray out, DeviceArray workspace) {
   if (in.size == 0) return cudaSuccess;
   // As one large image, small ones fill their tiles.
   if (treats_all_images_alike(list)) {
     layout = {1, layout.images * layout.pixels, layout.channels, layout.inner};
   }
   const bool wide = compute_dtype(in.dtype, out.dtype) == DType::kFloat64;
-  const auto run = wide                               ? run_steps_in<AnyFormat<double>>
-                   : suits_byte_format(list, in, out) ? run_steps_in<ByteFormat>
-                                                      : run_steps_in<AnyFormat<float>>;
+  const auto run = wide                               ? run_adjustments_in<AnyFormat<double>>
+                   : suits_byte_format(list, in, out) ? run_adjustments_in<ByteFormat>
+                                                      : run_adjustments_in<AnyFormat<float>>;
   return run(stream, layout, list, in, out, workspace);
 }
 

@@ -1,4 +1,4 @@
-// Stored channel values, and the 0..1 scale that steps compute on.
+// Stored channel values, and the 0..1 scale that adjustments compute on.
 #pragma once
 
 #include "common/dispatch.cuh"
@@ -19,8 +19,8 @@ struct AnyFormat {
   static constexpr bool kSaturates = false;
 };
 
-// From uint8 to uint8, instructions are the limit and not memory. Here every step clips, which
-// costs none, so values are in 0..1 when they are stored.
+// From uint8 to uint8, instructions are the limit and not memory. Here every adjustment clips,
+// which costs none, so values are in 0..1 when they are stored.
 struct ByteFormat {
   using Compute = float;
   using Stored = TypeList<uint8_t>;
@@ -43,6 +43,11 @@ __device__ inline uint32_t unit_to_byte(float clipped) {
   return __float_as_uint(fmaf(clipped, 255.f, kIntegerBias));
 }
 
+// The level is the lowest two bytes.
+__device__ inline uint32_t unit_to_short(float value) {
+  return __float_as_uint(fmaf(__saturatef(value), 65535.f, kIntegerBias));
+}
+
 template <class T, class Stored>
 __device__ T to_unit(Stored value) {
   if constexpr (std::is_same_v<Stored, uint8_t> && std::is_same_v<T, float>) {
@@ -60,6 +65,8 @@ template <class Format, class Stored>
 __device__ void from_unit(typename Format::Compute value, Stored& stored) {
   if constexpr (std::is_same_v<Stored, uint8_t>) {
     stored = unit_to_byte(Format::kSaturates ? value : __saturatef(value));
+  } else if constexpr (std::is_same_v<Stored, uint16_t>) {
+    stored = unit_to_short(value);
   } else {
     stored = static_cast<Stored>(value);
   }

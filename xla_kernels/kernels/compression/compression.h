@@ -48,6 +48,8 @@ cudaError_t run_encode_bitmap(cudaStream_t stream, const Encoding& job);
 
 cudaError_t run_decode_bitmap(cudaStream_t stream, const Decoding& job);
 
+constexpr int kScanTileBytes = 1 << 15;  // of the input, for each state of the scan
+
 // How many int32 of workspace run_encode_threshold needs for one example.
 int64_t scan_states(DType dtype, int size);
 

@@ -19,7 +19,7 @@ constexpr int kVectors = 8;  // of a thread: a byte for each makes a uint64
 constexpr int kAtOnce = 2;
 constexpr int kMostBlocks = 1536;  // more than a large GPU runs at once
 constexpr int kVisitsInFlight = 2 * kMostBlocks;
-constexpr int kScanTileBytes = kThreads * kVectors * kVectorBytes;
+static_assert(kScanTileBytes == kThreads * kVectors * kVectorBytes);
 constexpr int kLookBackWindows = 4;  // Tiles finish faster than one window's loads come back.
 
 // What a block tells the later ones, in one word, so that it needs no fence. 0 is nothing yet.

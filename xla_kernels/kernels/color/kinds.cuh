@@ -1,4 +1,4 @@
-// The arithmetic of every colour step, on pixels in registers. steps.py is its jnp twin.
+// The arithmetic of every colour adjustment, on pixels in registers. kinds.py is its jnp twin.
 #pragma once
 
 #include "common/arithmetic.cuh"
@@ -7,11 +7,12 @@
 
 namespace jaxops::color {
 
-// A step with one image's parameters worked in.
+// An adjustment with one image's parameters worked in.
 template <class T>
-struct alignas(16) ReadyStep {
-  StepKind kind;
+struct alignas(16) Ready {
+  Kind kind;
   bool clip;
+  uint8_t index;  // in a stage's list
   T a[3], b[3];
 };
 
@@ -109,42 +110,68 @@ static __device__ __noinline__ double power(double x, double gamma) {
   return exp(gamma * maximum(log(x), -DBL_MAX));
 }
 
-// Readies a step for kChannels channels from `first_channel`. `means` points at their means, and
-// may be null until those are known.
+// `matrix` is [3, 4].
+template <int kPixels>
+__device__ __forceinline__ void multiply_by_matrix(float (&pixels)[kPixels][3],
+                                                   const float* matrix) {
+  float rows[3][4];
+#pragma unroll
+  for (int i = 0; i < 12; ++i) rows[i / 4][i % 4] = __ldg(matrix + i);
+#pragma unroll
+  for (auto& pixel : pixels) {
+    const float r = pixel[0], g = pixel[1], b = pixel[2];
+#pragma unroll
+    for (int c = 0; c < 3; ++c)
+      pixel[c] = rows[c][3] + rows[c][0] * r + rows[c][1] * g + rows[c][2] * b;
+  }
+}
+
+// There is a knot at each end of `segments` equal parts of 0..1.
+__device__ inline float along_curve(float x, const float* knots, float segments) {
+  const float place = clamp(x, 0.f, 1.f) * segments;
+  // fminf drops a NaN, which `fraction` then brings back.
+  const float biased = __fadd_rd(fminf(place, segments - 1), kIntegerBias);
+  const float* below = knots + (__float_as_uint(biased) - __float_as_uint(kIntegerBias));
+  const float fraction = place - (biased - kIntegerBias);
+  return (1 - fraction) * __ldg(below) + fraction * __ldg(below + 1);
+}
+
+// Readies an adjustment for kChannels channels from `first_channel`. `means` points at their means,
+// and may be null until those are known.
 template <class T, int kChannels>
-__device__ ReadyStep<T> make_ready(const Step& step, int64_t image, int64_t first_channel,
-                                   const T* means) {
-  ReadyStep<T> ready = {step.kind, step.clip};
+__device__ Ready<T> make_ready(const Adjustment& adjustment, int64_t image, int64_t first_channel,
+                               const T* means) {
+  Ready<T> ready = {adjustment.kind, adjustment.clip};
 #pragma unroll
   for (int c = 0; c < kChannels; ++c) {
-    const auto& [first, second] = step.parameters;
+    const auto& [first, second] = adjustment.parameters;
     if (first.data) ready.a[c] = read_parameter<T>(first, image, first_channel + c);
     if (second.data) ready.b[c] = read_parameter<T>(second, image, first_channel + c);
-    if (needs_mean(step.kind) && means) ready.b[c] = means[c];
+    if (needs_mean(adjustment.kind) && means) ready.b[c] = means[c];
   }
-  if (step.kind == StepKind::kNormalize) {
+  if (adjustment.kind == Kind::kNormalize) {
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) ready.b[c] = 1 / ready.b[c];
-  } else if (step.kind == StepKind::kSaturationHsv) {
+  } else if (adjustment.kind == Kind::kSaturationHsv) {
     ready.a[0] = maximum(ready.a[0], T{0});
-  } else if (kChannels == 3 && step.kind == StepKind::kContrastAboutGrey) {
+  } else if (kChannels == 3 && adjustment.kind == Kind::kContrastAboutGrey) {
     ready.b[0] = ready.b[1] = ready.b[2] = grey(ready.b);
-  } else if (kChannels == 3 && step.kind == StepKind::kHue) {
+  } else if (kChannels == 3 && adjustment.kind == Kind::kHue) {
     const T sixths = 6 * (ready.a[0] - floor(ready.a[0]));
 #pragma unroll
     for (int c = 0; c < 3; ++c)
       ready.a[c] = sixths - 2 * c - (sixths - 2 * c > 3 ? 6 : 0) + (sixths - 2 * c < -3 ? 6 : 0);
     // Saturating would turn a NaN phase into grey, where jnp gives NaN.
-    if (isnan(sixths)) ready.kind = StepKind::kMultiply;
+    if (isnan(sixths)) ready.kind = Kind::kMultiply;
   }
   return ready;
 }
 
-// For a whole warp: the step that `image` runs at this lane's turn, which may be a skip. The lanes
-// that share a list have its turns in order, from 0.
+// For a whole warp: the adjustment that `image` runs at this lane's turn, which may be a skip. The
+// lanes that share a list have its turns in order, from 0.
 template <class T, int kChannels>
-__device__ ReadyStep<T> step_at(const StepList& list, int turn, int64_t image,
-                                int64_t first_channel, const T* means) {
+__device__ Ready<T> ready_at(const AdjustmentList& list, int turn, int64_t image,
+                             int64_t first_channel, const T* means) {
   const bool is_ordered = list.order.data && turn < list.count;
   const int which = is_ordered ? read_parameter<int>(list.order, image, turn) : turn;
   bool exists = 0 <= which && which < list.count;
@@ -152,20 +179,22 @@ __device__ ReadyStep<T> step_at(const StepList& list, int turn, int64_t image,
     const unsigned alike = __match_any_sync(kWholeWarp, exists ? lane() - turn + which : -1);
     exists &= __ffs(alike) - 1 == lane();
   }
-  if (!exists) return {StepKind::kSkip};
-  return make_ready<T, kChannels>(list.steps[which], image, first_channel, means);
+  if (!exists) return {Kind::kSkip};
+  return make_ready<T, kChannels>(list.adjustments[which], image, first_channel, means);
 }
 
-// The branch on the step's kind is taken once for all of a thread's pixels.
+// The branch on the kind is taken once for all of a thread's pixels. Unless they have three values,
+// those are all treated alike.
 template <class Format, class T, int kPixels, int kChannels>
-__device__ __forceinline__ void apply(const ReadyStep<T>& step, T (&pixels)[kPixels][kChannels]) {
+__device__ __forceinline__ void apply(const Ready<T>& adjustment, T (&pixels)[kPixels][kChannels]) {
   const auto finish = [](T x) -> T { return Format::kSaturates ? __saturatef(x) : x; };
   const auto each_value = [&](auto function) {
 #pragma unroll
     for (auto& pixel : pixels) {
 #pragma unroll
       for (int c = 0; c < kChannels; ++c)
-        pixel[c] = finish(function(pixel[c], step.a[c], step.b[c]));
+        pixel[c] = finish(function(pixel[c], adjustment.a[kChannels == 3 ? c : 0],
+                                   adjustment.b[kChannels == 3 ? c : 0]));
     }
   };
   const auto each_rgb = [&](auto function) {
@@ -178,54 +207,57 @@ __device__ __forceinline__ void apply(const ReadyStep<T>& step, T (&pixels)[kPix
       }
     }
   };
-  switch (step.kind) {
-    case StepKind::kSkip:
+  switch (adjustment.kind) {
+    case Kind::kSkip:
+    case Kind::kColorMatrix:
+    case Kind::kToneCurve:
       break;
-    case StepKind::kAdd:
+    case Kind::kAdd:
       each_value([](T x, T amount, T) { return x + amount; });
       break;
-    case StepKind::kMultiply:
+    case Kind::kMultiply:
       each_value([](T x, T amount, T) { return x * amount; });
       break;
-    case StepKind::kContrastPerChannel:
-    case StepKind::kContrastAboutGrey:
+    case Kind::kContrastPerChannel:
+    case Kind::kContrastAboutGrey:
       each_value([](T x, T factor, T mean) { return x + (factor - 1) * (x - mean); });
       break;
-    case StepKind::kGamma:
+    case Kind::kGamma:
       each_value([](T x, T gamma, T gain) {
         return gain * power(Format::kSaturates ? x : maximum(x, T{0}), gamma);
       });
       break;
-    case StepKind::kSolarize:
+    case Kind::kSolarize:
       each_value([](T x, T threshold, T) { return x >= threshold ? 1 - x : x; });
       break;
-    case StepKind::kNormalize:
+    case Kind::kNormalize:
       each_value([](T x, T mean, T inverse_std) { return (x - mean) * inverse_std; });
       break;
-    case StepKind::kSaturationHsv:
-      each_rgb([&](T(&rgb)[3]) { scale_saturation<Format>(rgb, step.a[0]); });
+    case Kind::kSaturationHsv:
+      each_rgb([&](T(&rgb)[3]) { scale_saturation<Format>(rgb, adjustment.a[0]); });
       break;
-    case StepKind::kSaturationBlend:
+    case Kind::kSaturationBlend:
       each_rgb([&](T(&rgb)[3]) {
         const T centre = grey(rgb);
 #pragma unroll
-        for (T& x : rgb) x += (step.a[0] - 1) * (x - centre);
+        for (T& x : rgb) x += (adjustment.a[0] - 1) * (x - centre);
       });
       break;
-    case StepKind::kHue:
-      each_rgb([&](T(&rgb)[3]) { rotate_hue<Format>(rgb, step.a); });
+    case Kind::kHue:
+      each_rgb([&](T(&rgb)[3]) { rotate_hue<Format>(rgb, adjustment.a); });
       break;
-    case StepKind::kGrayscale:
+    case Kind::kGrayscale:
       each_rgb([](T(&rgb)[3]) { rgb[0] = rgb[1] = rgb[2] = grey(rgb); });
       break;
-    case StepKind::kRgbToHsv:
+    case Kind::kRgbToHsv:
       if constexpr (!Format::kSaturates) each_rgb([](T(&pixel)[3]) { rgb_to_hsv(pixel); });
       break;
-    case StepKind::kHsvToRgb:
+    case Kind::kHsvToRgb:
       if constexpr (!Format::kSaturates) each_rgb([](T(&pixel)[3]) { hsv_to_rgb(pixel); });
       break;
   }
-  if (!Format::kSaturates && step.clip) each_value([](T x, T, T) { return clamp<T>(x, 0, 1); });
+  if (!Format::kSaturates && adjustment.clip)
+    each_value([](T x, T, T) { return clamp<T>(x, 0, 1); });
 }
 
 }  // namespace jaxops::color

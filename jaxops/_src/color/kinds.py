@@ -1,4 +1,4 @@
-"""The arithmetic of every colour step in jnp, on one image. steps.cuh is its CUDA twin.
+"""Every kind of colour adjustment in jnp, on one image. kinds.cuh is its CUDA twin.
 
 Formulas are arranged so that a neutral parameter or a grey pixel comes out exact. Rounding would
 otherwise decide whether a value at 0 or 1 is clipped, and with that its gradient.
@@ -152,40 +152,63 @@ def normalize(channels: Channels, mean: Array, std: Array) -> Channels:
     return [(x - mean) * (1 / std) for x in channels]
 
 
+def color_matrix(rgb: Channels, matrix: Array) -> Channels:
+    r, g, b = rgb
+    return [row[0] * r + row[1] * g + row[2] * b + row[3] for row in matrix]
+
+
+def tone_curve(channels: Channels, knots: Array) -> Channels:
+    def curve(x: Array) -> Array:
+        place = clip_to_unit(x) * (len(knots) - 1)
+        below = jnp.clip(place.astype(jnp.int32), 0, len(knots) - 2)
+        fraction = place - below.astype(x.dtype)
+        return (1 - fraction) * knots[below] + fraction * knots[below + 1]
+
+    return [curve(x) for x in channels]
+
+
 class Kind(NamedTuple):
-    """A kind of step. The kernel knows it by its function's name.
+    """A kind of adjustment, named after its function.
 
     Attributes:
+        code: Its `Kind` in color.h. Exported programs hold it, so it never changes.
         function: From channels and parameters to channels.
         parameters: How many parameters it takes.
+        parameter_rank: Their rank. With one more axis, they hold a value for each channel.
         mixes_channels: Whether it needs R, G and B apart.
         needs_mean: Whether it reads the whole image first. Those that mix channels and don't need
             a mean leave a one-channel image alone.
         cost: Its rank among the kinds by the work it takes.
+        keeps_range: Whether values on 0..1 stay there, given the clip that pipelines ask for.
     """
 
+    code: int
     function: Callable[..., Channels]
     parameters: int
+    parameter_rank: int = 0
     mixes_channels: bool = False
     needs_mean: bool = False
     cost: int = 0
+    keeps_range: bool = True
 
 
 KINDS = {
     kind.function.__name__: kind
     for kind in (
-        Kind(add, 1),
-        Kind(multiply, 1),
-        Kind(solarize, 1),
-        Kind(normalize, 2),
-        Kind(gamma, 2, cost=2),
-        Kind(grayscale, 0, mixes_channels=True, cost=1),
-        Kind(saturation_blend, 1, mixes_channels=True, cost=1),
-        Kind(saturation_hsv, 1, mixes_channels=True, cost=1),
-        Kind(hue, 1, mixes_channels=True, cost=2),
-        Kind(rgb_to_hsv, 0, mixes_channels=True, cost=2),
-        Kind(hsv_to_rgb, 0, mixes_channels=True, cost=2),
-        Kind(contrast_per_channel, 1, needs_mean=True, cost=3),
-        Kind(contrast_about_grey, 1, mixes_channels=True, needs_mean=True, cost=3),
+        Kind(1, add, 1),
+        Kind(2, multiply, 1),
+        Kind(3, contrast_per_channel, 1, needs_mean=True, cost=3),
+        Kind(4, contrast_about_grey, 1, mixes_channels=True, needs_mean=True, cost=3),
+        Kind(5, saturation_hsv, 1, mixes_channels=True, cost=1),
+        Kind(6, saturation_blend, 1, mixes_channels=True, cost=1),
+        Kind(7, hue, 1, mixes_channels=True, cost=2),
+        Kind(8, gamma, 2, cost=2),
+        Kind(9, solarize, 1),
+        Kind(10, grayscale, 0, mixes_channels=True, cost=1),
+        Kind(11, rgb_to_hsv, 0, mixes_channels=True, cost=2),
+        Kind(12, hsv_to_rgb, 0, mixes_channels=True, cost=2),
+        Kind(13, normalize, 2, keeps_range=False),
+        Kind(14, color_matrix, 1, parameter_rank=2, mixes_channels=True, keeps_range=False),
+        Kind(15, tone_curve, 1, parameter_rank=1, keeps_range=False),
     )
 }

@@ -9,27 +9,30 @@ import numpy as np
 from jax import Array
 
 from jaxops._src.arguments import HostOrDevice, compute_dtype
+from jaxops._src.color.adjustments import Adjustment
 from jaxops._src.color.color_steps import color_steps_p
-from jaxops._src.color.step_list import Step
 from jaxops._src.image import Image
+from jaxops._src.mistakes import warn_unless_on_unit_scale
 
 
 class ColorImage(Image):
     def run(
         self,
-        steps: Sequence[Step],
+        adjustments: Sequence[Adjustment],
         *parameters: HostOrDevice,
         order: HostOrDevice | None = None,
         per_channel: bool = False,
         dtype: np.dtype | None = None,
         first_channel_only: bool = False,
     ) -> Array:
-        """Runs `steps`. The parameters all come from `per_image`, or all from `per_channel`."""
+        """The parameters all come from `per_image`, or all from `per_channel`."""
+        if any(adjustment.clip for adjustment in adjustments):
+            warn_unless_on_unit_scale(self.op, self.array)
         return _color_steps(
             self.array,
             parameters,
             order,
-            steps=tuple(steps),
+            adjustments=tuple(adjustments),
             channel_axis=self.channel_axis,
             per_channel=per_channel,
             dtype=self.dtype if dtype is None else dtype,
@@ -40,7 +43,7 @@ class ColorImage(Image):
 # Under jit, so that in an eager call too the reshapes and transposes move no data.
 @functools.partial(
     jax.jit,
-    static_argnames=("steps", "channel_axis", "per_channel", "dtype", "first_channel_only"),
+    static_argnames=("adjustments", "channel_axis", "per_channel", "dtype", "first_channel_only"),
     inline=True,
 )
 def _color_steps(
@@ -48,7 +51,7 @@ def _color_steps(
     parameters: Sequence[Array],
     order: Array | None,
     *,
-    steps: tuple[Step, ...],
+    adjustments: tuple[Adjustment, ...],
     channel_axis: int | None,
     per_channel: bool,
     dtype: np.dtype,
@@ -73,7 +76,7 @@ def _color_steps(
         channels_last,
         *operands,
         batch_rank=batch_rank,
-        steps=steps,
+        adjustments=adjustments,
         dtype=dtype,
         first_channel_only=first_channel_only,
         axes_after_channels=0 if channel_axis is None else image.ndim - 1 - channel_axis,

@@ -1,0 +1,222 @@
+"""A program: what a pipeline's steps ask to have done to one image, before any of it is fused.
+
+Instructions are static, so the scheduler needs no tracing. The program keeps their traced values.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from jax import Array
+
+from jaxops._src.color.adjustments import Adjustment
+from jaxops._src.color.kinds import KINDS
+from jaxops._src.geometry.filters import Filter
+from jaxops._src.image import TOP_LEVELS, check_levels
+
+
+class Canvas(NamedTuple):
+    """The images that reach a step.
+
+    Attributes:
+        size: Their height and width. For images of unequal sizes, one's own, as an array.
+        padded_size: For those, the height and width of their array, until a step changes the size.
+    """
+
+    size: Any
+    channels: int
+    channels_first: bool
+    padded_size: tuple[int, int] | None = None
+
+    @property
+    def is_ragged(self) -> bool:
+        return not isinstance(self.size, tuple)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.channels, *self.size) if self.channels_first else (*self.size, self.channels)
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        return None if self.is_ragged else self.shape
+
+    def resized(self, size: Any) -> "Canvas":
+        return self._replace(size=size, padded_size=None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Flip:
+    """Mirrors the height (side 0) or the width. It has no values."""
+
+    side: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Crop:
+    """Its value is the corner. With no `edge` to pad by, it must lie within the image."""
+
+    edge: str | None = None
+    fill: tuple[float, ...] = (0,)
+
+
+@dataclasses.dataclass(frozen=True)
+class Resize:
+    """Its values are a box and the size to give it. `clip` takes a cubic's overshoot to 0..1."""
+
+    filter: Filter
+    clip: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Project:
+    """A warp. Its value is the `[3, 3]` matrix from the source to the result.
+
+    With `reads_unit_range`, what it reads began as levels and has stayed within 0..1.
+    """
+
+    interpolation: str
+    fill: tuple[float, ...] = (0,)
+    clip: bool = False
+    reads_unit_range: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Recolor:
+    """Its values are the adjustments' parameters, and then an order.
+
+    That has the index of an adjustment, or -1, for each turn, and no index twice.
+    """
+
+    adjustments: tuple[Adjustment, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Blur:
+    """Its value is sigma. `radii` are vertical and horizontal."""
+
+    radii: tuple[int, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """Its value is a function from a float32 image to another."""
+
+
+Operation: TypeAlias = Flip | Crop | Resize | Project | Recolor | Blur | Call
+
+
+class Branch(NamedTuple):
+    """One of a choice's branches. No image takes two, and it may take none."""
+
+    choice: int
+    arm: int
+
+
+# The branches that lead to an instruction, from the outermost.
+Path: TypeAlias = tuple[Branch, ...]
+
+
+class Instruction(NamedTuple):
+    """An operation in its place. The shapes are None while the images' sizes are unequal."""
+
+    number: int
+    name: str
+    operation: Operation
+    before: tuple[int, ...] | None
+    after: tuple[int, ...] | None
+    path: Path = ()
+
+    def excludes(self, other: "Instruction") -> bool:
+        """Whether no image runs both."""
+        pairs = zip(self.path, other.path, strict=False)
+        return next((own.choice == its.choice for own, its in pairs if own != its), False)
+
+
+class Traced(NamedTuple):
+    """An instruction's values, and the size of the image that it gets."""
+
+    values: tuple[Any, ...]
+    size: Any
+
+
+class _Step(Protocol):
+    @property
+    def _name(self) -> str: ...
+
+    def _after(self, canvas: Canvas) -> Canvas: ...
+
+
+class Program:
+    """Steps record into it, in their order.
+
+    Attributes:
+        canvas: What the next step gets.
+        source_dtype: That of the user's images, whatever lies between stages.
+        traced: By the instruction's number.
+        conditions: Whether the image takes a path, as a traced bool. None for the empty path.
+    """
+
+    def __init__(
+        self, canvas: Canvas, source_dtype: np.dtype, value_range: tuple[float, float] | None
+    ) -> None:
+        self.canvas = canvas
+        self.source_dtype = source_dtype
+        self.value_range = value_range
+        self.instructions: list[Instruction] = []
+        self.traced: list[Traced] = []
+        self.conditions: dict[Path, Array | None] = {(): None}
+        self._path: Path = ()
+        self._is_in_unit_range = self.has_levels
+
+    @property
+    def has_levels(self) -> bool:
+        return self.source_dtype in TOP_LEVELS
+
+    @property
+    def is_in_unit_range(self) -> bool:
+        """Whether the source has levels, and all that the next step gets is within 0..1."""
+        operations = (each.operation for each in self.instructions)
+        fills = (x for each in operations if isinstance(each, Crop | Project) for x in each.fill)
+        return self._is_in_unit_range and all(0 <= x <= 1 for x in fills)
+
+    def clips(self, interpolation: str) -> bool:
+        """Whether a filter's overshoot is to be clipped here, as it is for integer tensors."""
+        return self._is_in_unit_range and interpolation == "bicubic"
+
+    def check_levels(self, op: str, name: str, values: Sequence[float]) -> None:
+        if self.has_levels:
+            remedy = f"Divide it by {TOP_LEVELS[self.source_dtype]}"
+            check_levels(op, name, values, f"{self.source_dtype} images", remedy)
+        elif self.value_range is not None:
+            check_levels(op, name, values, "images with a value_range", "Bring it to that scale")
+
+    def add(self, step: _Step, operation: Operation, *values: Any) -> None:
+        before, self.canvas = self.canvas, step._after(self.canvas)
+        shapes = before.static_shape, self.canvas.static_shape
+        number = len(self.instructions)
+        self.instructions.append(Instruction(number, step._name, operation, *shapes, self._path))
+        self.traced.append(Traced(values, before.size))
+        match operation:
+            case Call():
+                self._is_in_unit_range = False
+            case Recolor(adjustments):
+                self._is_in_unit_range &= all(KINDS[kind].keeps_range for kind, _ in adjustments)
+
+    def branches(self, taken: Sequence[Array]) -> Iterator[int]:
+        """Yields each index. What is recorded until the next runs only where that one is true."""
+        choice, path, canvas = len(self.conditions), self._path, self.canvas
+        reached, was_in_range, stays_in_range = self.conditions[path], self._is_in_unit_range, True
+        for arm, is_taken in enumerate(taken):
+            self._path = (*path, Branch(choice, arm))
+            self.conditions[self._path] = is_taken if reached is None else reached & is_taken
+            self.canvas, self._is_in_unit_range = canvas, was_in_range
+            yield arm
+            stays_in_range &= self._is_in_unit_range
+        self._path, self._is_in_unit_range = path, stays_in_range
+
+    @contextlib.contextmanager
+    def when(self, on: Array) -> Iterator[None]:
+        for _ in self.branches([on]):
+            yield

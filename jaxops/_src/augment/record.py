@@ -1,0 +1,56 @@
+"""One image's parameters for a stage, packed into an int32 vector and a float32 one."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+class Field(NamedTuple):
+    """Where a parameter lies, in the vector of its kind."""
+
+    name: str
+    is_float: bool
+    offset: int
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def pack(parameters: Mapping[str, Any]) -> tuple[tuple[Field, ...], Array, Array]:
+    """The layout, the integers and the floats. Parameters that are None are left out.
+
+    A tuple of arrays is stacked here, since XLA makes slower code of a stack within a stack.
+    """
+    layout, offsets = [], [0, 0]
+    parts: tuple[list[Array], list[Array]] = [], []
+    for name, value in parameters.items():
+        if value is not None:
+            is_stack = isinstance(value, tuple)
+            rows = [jnp.asarray(row) for row in (value if is_stack else [value])]
+            is_float = bool(jnp.issubdtype(rows[0].dtype, jnp.floating))
+            shape = (len(rows), *rows[0].shape) if is_stack else rows[0].shape
+            layout.append(Field(name, is_float, offsets[is_float], shape))
+            offsets[is_float] += math.prod(shape)
+            dtype = np.float32 if is_float else np.int32
+            parts[is_float].extend(row.astype(dtype).ravel() for row in rows)
+    integers, floats = parts
+    return (
+        tuple(layout),
+        jnp.concatenate(integers),
+        jnp.concatenate(floats or [jnp.zeros(1, np.float32)]),
+    )
+
+
+def unpack(layout: tuple[Field, ...], integers: Array, floats: Array) -> dict[str, Array]:
+    return {
+        field.name: (floats if field.is_float else integers)[
+            field.offset : field.offset + field.size
+        ].reshape(field.shape)
+        for field in layout
+    }

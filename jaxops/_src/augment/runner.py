@@ -1,0 +1,110 @@
+"""Takes one image through a plan, and describes a plan."""
+
+import functools
+import operator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.augment.program import Blur, Instruction, Program
+from jaxops._src.augment.scheduler import (
+    Apart,
+    Fork,
+    Plan,
+    Stage,
+    instructions_of,
+    needs_mean,
+    schedule,
+    units_of,
+)
+from jaxops._src.augment.stage import FLOAT32, as_unit_floats
+from jaxops._src.augment.stage_builder import Source, run_stage, where
+from jaxops._src.geometry import blur
+from jaxops._src.image import from_unit
+
+
+def run(program: Program, image: Array, true_size: Array | None, dtype: np.dtype) -> Array:
+    plan = schedule(program.instructions)
+    if image.dtype == jnp.float64:
+        image = image.astype(FLOAT32)
+    source = Source(image, value_range=program.value_range, true_size=true_size)
+    result = _run(program, plan, source, None, FLOAT32 if dtype == jnp.float64 else dtype)
+    if result.image.dtype == dtype:
+        return result.image
+    return from_unit(as_unit_floats(result.image, result.value_range), dtype)
+
+
+def _run(
+    program: Program,
+    plan: Plan,
+    source: Source,
+    on: Array | None,
+    dtype: np.dtype = FLOAT32,
+    depth: int = 0,
+) -> Source:
+    """Where `on` is false, nothing will read the result. A last stage gives `dtype`."""
+    sources = [source]
+    for unit in plan:
+        match unit:
+            case Stage(instructions, is_optional=True):
+                paths = dict.fromkeys(instruction.path for instruction in instructions)
+                drew: Any = functools.reduce(operator.or_, map(program.conditions.get, paths))
+                image = run_stage(program, instructions, sources, drew, FLOAT32)
+                sources.append(Source(image, drew))
+            case Stage(instructions):
+                its_dtype = dtype if unit is plan[-1] else FLOAT32
+                sources = [Source(run_stage(program, instructions, sources, on, its_dtype))]
+            case Apart(instruction):
+                sources = [Source(_run_apart(program, instruction, *sources))]
+            case Fork():
+                sources = _run_fork(program, unit, sources[0], on, depth)
+    return sources[0]
+
+
+def _run_fork(
+    program: Program, fork: Fork, source: Source, on: Array | None, depth: int
+) -> list[Source]:
+    instructions = instructions_of(fork)
+    results = [source] if instructions[0].before == instructions[-1].after else []
+    # What runs apart reads every image, so none may be left unwritten on the way there.
+    may_skip = all(isinstance(unit, Stage) for unit in units_of([fork]))
+    may_skip &= depth == 0 or on is not None
+    for branch in fork.branches:
+        taken = program.conditions[instructions_of(branch[0])[0].path[: depth + 1]]
+        result = _run(program, branch, source, taken if may_skip else None, depth=depth + 1)
+        results.append(Source(result.image, taken))
+    return results
+
+
+def _run_apart(program: Program, instruction: Instruction, source: Source) -> Array:
+    image = as_unit_floats(source.image, source.value_range)
+    (value,), _ = program.traced[instruction.number]
+    on = program.conditions[instruction.path]
+    if isinstance(instruction.operation, Blur):
+        how = blur.Blur(instruction.operation.radii, program.canvas.channels_first)
+        return blur.blur_images(image, jnp.asarray(where(on, value, 0), FLOAT32), how)
+    result = value(image)
+    return where(on, result, image) if result.shape == image.shape else result
+
+
+def explain(program: Program, dtype: np.dtype) -> str:
+    """A line for each unit of the plan: what runs, its result, and the steps that it covers."""
+    lines, shape = [], None
+    units = list(units_of(schedule(program.instructions)))
+    for number, unit in enumerate(units, 1):
+        instructions = instructions_of(unit)
+        shape = instructions[-1].after if instructions else shape
+        result = f"{dtype if number == len(units) else FLOAT32}{list(shape or ())}"
+        names = ", ".join(instruction.name for instruction in instructions)
+        lines.append(f"{number}. {_title(unit)} -> {result}: {names or 'the branches above'}")
+    return "\n".join(lines)
+
+
+def _title(unit: Stage | Apart) -> str:
+    if isinstance(unit, Apart):
+        return "two kernels" if isinstance(unit.instruction.operation, Blur) else "function"
+    title = "optional pass" if unit.is_optional else "pass"
+    sums = any(map(needs_mean, unit.instructions))
+    return f"{title}, after summing for contrast" if sums else title

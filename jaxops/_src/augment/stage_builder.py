@@ -1,0 +1,222 @@
+"""Folds a stage's instructions into its form and one image's record."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.augment.program import (
+    Blur,
+    Crop,
+    Flip,
+    Instruction,
+    Program,
+    Project,
+    Recolor,
+    Resize,
+)
+from jaxops._src.augment.record import pack
+from jaxops._src.augment.stage import FLOAT32, Route, StageForm, stage_p
+from jaxops._src.color.adjustments import Adjustment
+from jaxops._src.geometry.filters import NEAREST
+from jaxops._src.geometry.projection import inverse
+from jaxops._src.geometry.sizes import sides_of
+from jaxops._src.geometry.window import Window, pair
+
+_COPY = (NEAREST, False)
+
+
+class Source(NamedTuple):
+    """An array that a stage may read its image from.
+
+    Attributes:
+        is_written: Whether this image is in it. Of several sources, the last such one counts.
+        true_size: The image's own height and width, in an array that is padded.
+    """
+
+    image: Array
+    is_written: Array | None = None
+    value_range: tuple[float, float] | None = None
+    true_size: Array | None = None
+
+
+def where(on: Array | None, new: Any, old: Any) -> Any:
+    """`new` where `on` is true or None, over pytrees."""
+    if on is None:
+        return new
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(on, a, b), new, old)
+
+
+class _Options:
+    """The static variants that a stage's images need, and the index of one image's."""
+
+    def __init__(self, default: int = 0) -> None:
+        self.variants: list[Any] = []
+        self.index: Any = np.int32(default)
+
+    def choose(self, variant: Any, on: Array | None) -> None:
+        if variant not in self.variants:
+            self.variants.append(variant)
+        self.index = where(on, np.int32(self.variants.index(variant)), self.index)
+
+
+class _Colors:
+    """The adjustments on one side of the blur or warp."""
+
+    def __init__(self) -> None:
+        self.groups: list[tuple[Adjustment, ...]] = []
+        self.parameters: list[Array] = []
+        self._orders: list[Array] = []
+
+    def add(self, group: tuple[Adjustment, ...], values: Sequence[Any], on: Array | None) -> None:
+        *parameters, order = values
+        first = sum(map(len, self.groups))
+        self.groups.append(group)
+        self.parameters += [jnp.asarray(x, FLOAT32) for x in parameters]
+        self._orders.append(where(on, jnp.where(order < 0, -1, order + first), -1))
+
+    def order(self) -> Array | None:
+        return jnp.concatenate(self._orders) if self._orders else None
+
+
+class _Builder:
+    def __init__(self, program: Program, source: Source, on: Array | None) -> None:
+        self._program, self._on = program, on
+        self._channels_first = program.canvas.channels_first
+        self._size = sides_of(source.image.shape, self._channels_first)
+        self._canvas: tuple[int, int] | None = None
+        self._placement = self._window = Window.whole(self._size)
+        if source.true_size is not None:
+            self._window = Window.whole(jnp.clip(source.true_size, 0, pair(self._size)))
+        self._filters, self._edges, self._blurs = _Options(), _Options(), _Options()
+        self._warps = _Options(default=-1)
+        self._before, self._after = _Colors(), _Colors()
+        self._blurs_and_warps: list[Instruction] = []
+        # The resizes, the padding, and the colours before the blur or warp.
+        self._new_pixels: list[Instruction] = []
+        self._fields: dict[str, Any] = {}
+
+    def add(self, instruction: Instruction) -> None:
+        on = self._program.conditions[instruction.path]
+        values, size = self._program.traced[instruction.number]
+        follows = [x.operation for x in self._blurs_and_warps if not x.excludes(instruction)]
+        follows_warp = any(isinstance(operation, Project) for operation in follows)
+        match instruction.operation:
+            case Flip(side):
+                self._move(lambda x: x.flipped(np.arange(2) == side, size), on, follows_warp)
+            case Crop(edge=None):
+                self._move(lambda x: x.cropped(values[0]), on, follows_warp)
+            case Crop(edge, fill):
+                self._move(lambda x: x.padded(size).cropped(values[0]), on)
+                self._edges.choose(edge, on)
+                self._new_pixels.append(instruction)
+                if edge == "constant" and any(fill):
+                    self._set("fill", np.array(fill, FLOAT32), on)
+            case Resize(how, clip):
+                self._move(lambda x: x.resized_crop(values[0], size, values[1]), on)
+                if not (on is None or on is self._on or self._filters.variants):
+                    self._filters.choose(_COPY, None)  # for the images that draw no resize
+                self._filters.choose((how, clip), on)
+                self._new_pixels.append(instruction)
+            case Recolor(adjustments):
+                (self._after if follows else self._before).add(adjustments, values, on)
+                self._new_pixels += [] if follows else [instruction]
+            case Blur(radii):
+                self._blurs.choose(radii, on)
+                self._set("sigma", jnp.asarray(values[0], FLOAT32), on)
+                self._blurs_and_warps.append(instruction)
+            case Project(interpolation, fill, clip):
+                self._warps.choose((interpolation, clip), on)
+                self._set("matrix", values[0], on)
+                self._set("warp_fill", np.array(fill, FLOAT32), on)
+                self._canvas = size
+                self._blurs_and_warps.append(instruction)
+        if instruction.after is not None:
+            self._size = sides_of(instruction.after, self._channels_first)
+
+    def _set(self, name: str, value: Any, on: Array | None) -> None:
+        self._fields[name] = where(on, value, self._fields.get(name, np.float32(0)))
+
+    def _move(
+        self, change: Callable[[Window], Window], on: Array | None, follows_warp: bool = False
+    ) -> None:
+        """After a warp, a flip or a crop moves the warp's result, and not what the warp sees."""
+        if follows_warp:
+            self._placement = where(on, change(self._placement), self._placement)
+            is_unwarped = self._warps.index < 0
+            on = is_unwarped if on is None else on & is_unwarped
+        self._window = where(on, change(self._window), self._window)
+
+    def run(self, sources: Sequence[Source], dtype: np.dtype) -> Array:
+        on = self._on
+        filters = self._filters.variants or [_COPY]
+        edges = self._edges.variants or ["constant"]
+        ways = itertools.product(range(len(sources)), filters, edges)
+        routes = tuple(Route(source, how, clip, edge) for source, (how, clip), edge in ways)
+        source: Any = np.int32(0)
+        for i, later in enumerate(sources[1:], 1):
+            source = where(later.is_written, np.int32(i), source)
+        route = (source * len(filters) + self._filters.index) * len(edges) + self._edges.index
+        parameters = self._before.parameters + self._after.parameters
+        radii = self._blurs.variants
+        layout, integers, floats = pack(
+            {
+                "window": self._window,
+                "route": where(on, route, -1) if len(routes) > 1 or on is not None else None,
+                "order_before": self._before.order(),
+                "order_after": self._after.order(),
+                "radii": pair(radii)[self._blurs.index] if len(radii) > 1 else None,
+                **{f"parameter{i}": value for i, value in enumerate(parameters)},
+                **self._fields,
+                **self._warp_fields(),
+            }
+        )
+        form = StageForm(
+            size=self._size,
+            canvas=self._canvas or self._size,
+            channels_first=self._channels_first,
+            value_range=sources[0].value_range,
+            routes=routes,
+            canvas_dtype=self._canvas_dtype(),
+            before=tuple(self._before.groups),
+            radii=tuple(np.max(radii, 0).tolist()) if radii else None,
+            warps=tuple(self._warps.variants),
+            after=tuple(self._after.groups),
+            layout=layout,
+        )
+        first, *others = (source.image for source in sources)
+        return stage_p(first, integers, floats, *others, batch_rank=0, form=form, dtype=dtype)[0]
+
+    def _canvas_dtype(self) -> np.dtype | None:
+        warps = {x: x.operation for x in self._blurs_and_warps if isinstance(x.operation, Project)}
+        if all(change.excludes(warp) for change in self._new_pixels for warp in warps):
+            return None
+        # uint16 errs less than float32 coordinates do, and halves the traffic.
+        return np.dtype(np.uint16) if all(x.reads_unit_range for x in warps.values()) else FLOAT32
+
+    def _warp_fields(self) -> dict[str, Any]:
+        if not self._warps.variants:
+            return {}
+        return {
+            "warp": None if isinstance(self._warps.index, np.integer) else self._warps.index,
+            "matrix": inverse(self._fields["matrix"]),
+            "placement": (self._placement.first, self._placement.direction),
+        }
+
+
+def run_stage(
+    program: Program,
+    instructions: Sequence[Instruction],
+    sources: Sequence[Source],
+    on: Array | None,
+    dtype: np.dtype,
+) -> Array:
+    """Where `on` is false, the result may be left unwritten."""
+    builder = _Builder(program, sources[0], on)
+    for instruction in instructions:
+        builder.add(instruction)
+    return builder.run(sources, dtype)

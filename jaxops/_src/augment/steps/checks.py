@@ -1,0 +1,76 @@
+"""Checks of steps' arguments. Each gives the hashable form that a step stores."""
+
+import math
+from collections.abc import Sequence, Sized
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from jaxops._src.augment.program import Canvas
+
+
+def _concrete(op: str, name: str, value: Any) -> np.ndarray:
+    if isinstance(value, Tracer):
+        raise TypeError(
+            f"{op}: {name} must not be traced. To vary a step inside jit, edit the parameters that "
+            "Compose.sample draws, and pass them to Compose.apply."
+        )
+    return np.asarray(value)
+
+
+def number(
+    op: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf
+) -> float:
+    if isinstance(value, np.ndarray | Array) and value.ndim == 0:
+        value = _concrete(op, name, value).item()
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{op}: {name} must be a number, got {value!r:.80}")
+    if not (least <= float(value) <= most and math.isfinite(value)):
+        limits = ""
+        if most < math.inf:
+            limits = f" and from {least} to {most}"
+        elif least > -math.inf:
+            limits = f" and at least {least}"
+        raise ValueError(f"{op}: {name} must be finite{limits}, got {value}")
+    return float(value)
+
+
+def numbers(
+    op: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf
+) -> tuple[float, ...]:
+    values = value if isinstance(value, Sequence) else _concrete(op, name, value).ravel().tolist()
+    return tuple(number(op, name, x, least, most) for x in values)
+
+
+def interval(
+    op: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf
+) -> tuple[float, float]:
+    values = numbers(op, name, value, least, most)
+    if len(values) != 2 or values[0] > values[1]:
+        raise ValueError(f"{op}: {name} must be a pair (low, high), got {value!r:.80}")
+    return values[0], values[1]
+
+
+def fill(op: str, value: Any) -> tuple[float, ...]:
+    return numbers(op, "fill", 0 if value is None else value)
+
+
+def per_channel(op: str, name: str, values: Sized, canvas: Canvas) -> None:
+    if len(values) not in (1, canvas.channels):
+        raise ValueError(
+            f"{op}: {name} must have one value or one for each channel, got {len(values)} for "
+            f"images of shape {canvas.shape}. Is channel_axis right?"
+        )
+
+
+def size_not_fixed(got: str, canvas: Canvas) -> ValueError:
+    """For a step that meets images of unequal sizes, and can't take them."""
+    if canvas.padded_size is None:
+        got = f"Resize and then {got}"
+    return ValueError(
+        "Compose: with sizes, the pipeline must begin with a crop, Resize((h, w)), or Resize(int) "
+        f"and then a crop, or with a RandomChoice of such, got {got}"
+    )

@@ -1,0 +1,193 @@
+"""The steps that change colours. Their arithmetic is that of the colour ops."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxops._src.arguments import one_of
+from jaxops._src.augment.draws import Draws
+from jaxops._src.augment.program import Canvas, Program, Recolor
+from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.span import Span
+from jaxops._src.augment.steps.step import Chance, Step
+from jaxops._src.color.adjustments import Adjustment
+from jaxops._src.color.ops import CONVENTIONS, jitter_adjustments
+from jaxops._src.image import check_levels
+
+_AMOUNTS = ("brightness", "contrast", "saturation", "hue")
+_FILTER_ROUNDING = 1e-6
+_ORDERS = np.array(list(itertools.permutations(range(len(_AMOUNTS)))), np.int32)
+
+
+@functools.cache
+def _orders_of(used: tuple[int, ...]) -> np.ndarray:
+    """By an order of all four amounts, that of those in use, with repeats left out.
+
+    An entry of 4 names no amount. Turns that are left over get -1.
+    """
+    count = len(_AMOUNTS)
+    table = np.full((count + 1,) * count + (len(used),), -1, np.int32)
+    for order in np.ndindex(table.shape[:-1]):
+        turns = [used.index(amount) for amount in dict.fromkeys(order) if amount in used]
+        table[order][: len(turns)] = turns
+    return table
+
+
+def record_adjustment(step: Step, program: Program, kind: str, *parameters: Any) -> None:
+    program.add(step, Recolor((Adjustment(kind),)), *parameters, np.zeros(1, np.int32))
+
+
+def _rgb_or_grey(name: str, canvas: Canvas) -> Canvas:
+    if canvas.channels not in (1, 3):
+        raise ValueError(
+            f"{name}: images must have 1 or 3 channels, got {canvas.channels} in shape "
+            f"{canvas.shape}. Is channel_axis right?"
+        )
+    return canvas
+
+
+@dataclasses.dataclass(frozen=True)
+class ColorJitter(Step):
+    """Changes brightness, contrast, saturation and hue in a random order, as `color_jitter` does.
+
+    Each amount is None, a range to draw from, or a number x for the range from 1 - x (but not below
+    0) to 1 + x. Its parameters are the amounts that can change anything, by name, and `order`.
+
+    Attributes:
+        brightness: A factor. Under "tf" it is added, and x means from -x to x.
+        contrast: A factor.
+        saturation: A factor.
+        hue: In turns, within ±0.5. x means from -x to x.
+        convention: "torchvision" or "tf".
+    """
+
+    brightness: Any = None
+    contrast: Any = None
+    saturation: Any = None
+    hue: Any = None
+    convention: str = "torchvision"
+
+    _words = len(_AMOUNTS) + 1
+
+    def __post_init__(self) -> None:
+        self._set(convention=one_of(self._name, "convention", self.convention, tuple(CONVENTIONS)))
+        for name in _AMOUNTS:
+            if (value := getattr(self, name)) is None:
+                continue
+            is_added = name == "hue" or (name == "brightness" and self.convention == "tf")
+            most = 0.5 if name == "hue" else math.inf
+            neutral, least = (0, -most) if is_added else (1, 0)
+            if np.ndim(value) == 0:
+                (spread,) = checks.numbers(self._name, name, value, 0, most)
+                value = max(neutral - spread, least), neutral + spread
+            limits = checks.interval(self._name, name, value, least, most)
+            self._set(**{name: None if limits == (neutral, neutral) else limits})
+
+    def _ranges(self) -> dict[str, tuple[float, float]]:
+        return {name: getattr(self, name) for name in _AMOUNTS if getattr(self, name)}
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        return _rgb_or_grey(self._name, canvas)
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        amounts = {name: draws.uniform(*limits) for name, limits in self._ranges().items()}
+        return {**amounts, "order": draws.rows(_ORDERS, 1)[0]}
+
+    def _record(self, program: Program, params: Any) -> None:
+        if self.convention == "tf" and self.brightness:
+            program.check_levels(self._name, "brightness", self.brightness)
+        if not (used := tuple(_AMOUNTS.index(name) for name in self._ranges())):
+            return
+        order, count = params["order"], len(_AMOUNTS)
+        order = jnp.where((order >= 0) & (order < count), order, count)
+        adjustments = jitter_adjustments(self._name, self.convention)
+        program.add(
+            self,
+            Recolor(tuple(adjustments[i] for i in used)),
+            *(params[_AMOUNTS[i]] for i in used),
+            jnp.asarray(_orders_of(used))[tuple(order)],
+        )
+
+    def _span_after(self, span: Span) -> Span:
+        return span.taken_as_unit(self._name) if self._ranges() else span
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomGrayscale(Chance):
+    """Sets every channel to the grey with probability `p`. Its parameter is `on`."""
+
+    p: float = 0.1
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        return _rgb_or_grey(self._name, canvas)
+
+    def _record_when_on(self, program: Program, params: Any) -> None:
+        record_adjustment(self, program, "grayscale")
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomSolarize(Chance):
+    """Turns values from `threshold` up into 1 - x, with probability `p`. Its parameter is `on`.
+
+    Attributes:
+        threshold: On the 0..1 scale, for uint8 images too.
+    """
+
+    threshold: float
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(threshold=checks.number(self._name, "threshold", self.threshold, -math.inf))
+        check_levels(self._name, "threshold", max(self.threshold, 0))
+
+    def _record_when_on(self, program: Program, params: Any) -> None:
+        # A flat area may lie at the threshold, where a filter's rounding would speckle it.
+        slack = _FILTER_ROUNDING if program.has_levels else 0
+        record_adjustment(self, program, "solarize", self.threshold - slack)
+
+    def _span_after(self, span: Span) -> Span:
+        return span.taken_as_unit(self._name)
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalize(Step):
+    """Computes `(image - mean) / std`.
+
+    Attributes:
+        mean: On the 0..1 scale, for uint8 images too: a number, or one for each channel.
+        std: Like `mean`; not zero.
+        inplace: Has no effect. torchvision takes it.
+    """
+
+    mean: Any
+    std: Any
+    inplace: bool = False
+
+    _leaves_unit_scale = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            mean=checks.numbers(self._name, "mean", self.mean),
+            std=checks.numbers(self._name, "std", self.std),
+        )
+        if 0 in self.std:
+            raise ValueError(f"Normalize: std must not be zero, got {self.std}")
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        checks.per_channel(self._name, "mean", self.mean, canvas)
+        checks.per_channel(self._name, "std", self.std, canvas)
+        return canvas
+
+    def _record(self, program: Program, params: Any) -> None:
+        program.check_levels(self._name, "mean", self.mean)
+        program.check_levels(self._name, "std", self.std)
+        record_adjustment(self, program, "normalize", np.squeeze(self.mean), np.squeeze(self.std))
+
+    def _span_after(self, span: Span) -> Span:
+        return span.mapped(lambda x: (x - np.array(self.mean)) / self.std, self._name)

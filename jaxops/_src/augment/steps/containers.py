@@ -1,0 +1,212 @@
+"""The steps that hold others: a sequence of steps, RandomApply and RandomChoice."""
+
+import dataclasses
+import textwrap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxops._src.augment.draws import Draws
+from jaxops._src.augment.program import Canvas, Program
+from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.custom import Function
+from jaxops._src.augment.steps.span import Span
+from jaxops._src.augment.steps.step import Step
+
+Transform: TypeAlias = Step | Callable[[Array, Array], Array]
+
+MAX_DEPTH = 200  # Comparing pipelines that are much deeper overflows Python's stack.
+
+
+class Container(Step):
+    """Holds `transforms`. Its parameter is `steps`, a tuple of theirs."""
+
+    transforms: Sequence[Transform]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.transforms, Sequence):
+            raise TypeError(
+                f"{self._name}: transforms must be a list of steps, got {self.transforms!r:.80}"
+            )
+        self._set(transforms=tuple(self.transforms))
+        for i, step in enumerate(self.transforms):
+            _check_transform(f"{self._name}: transforms[{i}]", step)
+        level: list[Container] = [self]
+        for _ in range(MAX_DEPTH):
+            inner = {id(x): x for c in level for x in c.transforms if isinstance(x, Container)}
+            if not (level := list(inner.values())):
+                return
+        raise ValueError(
+            f"{self._name}: steps may be nested at most {MAX_DEPTH} deep. Put them in one list."
+        )
+
+    def __repr__(self) -> str:
+        lines = "".join(f"{step!r},\n" for step in self.transforms)
+        steps = f"[\n{textwrap.indent(lines, '    ')}]" if lines else "[]"
+        _, *others = dataclasses.fields(self)  # type: ignore[arg-type]
+        options = "".join(f", {field.name}={getattr(self, field.name)!r}" for field in others)
+        return f"{self._name}({steps}{options})"
+
+    def _steps(self) -> list[Step]:
+        return [step if isinstance(step, Step) else Function(step) for step in self.transforms]
+
+    def _nested(self) -> Iterator[Step]:
+        """Every step at any depth, each before those that it holds."""
+        waiting = self._steps()[::-1]
+        while waiting:
+            yield (step := waiting.pop())
+            if isinstance(step, Container):
+                waiting += step._steps()[::-1]
+
+    def _canvases(self, canvas: Canvas) -> list[Canvas]:
+        """What each step gets, and last what the container gives."""
+        canvases = [canvas]
+        for step in self._steps():
+            canvases.append(_canvas_after(step, canvases[-1]))
+        return canvases
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        return self._canvases(canvas)[-1]
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        steps = []
+        for step, its in zip(self._steps(), self._canvases(canvas), strict=False):
+            steps.append(step._sample(draws, its))
+        return {"steps": tuple(steps)}
+
+    def _record(self, program: Program, params: Any) -> None:
+        for step, own in zip(self._steps(), params["steps"], strict=True):
+            step._record(program, own)
+
+    def _span_after(self, span: Span) -> Span:
+        for step in self._steps():
+            span = step._span_after(span)
+        return span
+
+    def _misfit(self, canvas: Canvas, params: Any) -> str | None:
+        canvases = self._canvases(canvas)
+        for step, its, own in zip(self._steps(), canvases, params["steps"], strict=False):
+            if misfit := step._misfit(its, own):
+                return misfit
+        return None
+
+
+def _check_transform(place: str, step: Any) -> None:
+    kind = step if isinstance(step, type) else type(step)
+    if kind.__module__.partition(".")[0] == "torchvision":
+        raise TypeError(
+            f"{place} is torchvision's {kind.__name__}, which can't run in JAX. Take the step of "
+            "that name from jaxops.augment, or write a function (key, image) -> image."
+        )
+    is_function = callable(step) and isinstance(step, Hashable) and not isinstance(step, type)
+    if not (isinstance(step, Step) or is_function):
+        raise TypeError(
+            f"{place} must be an instance of a step, or a hashable function (key, image) -> image, "
+            f"got {step!r:.80}"
+        )
+
+
+def _canvas_after(step: Step, canvas: Canvas) -> Canvas:
+    if canvas.is_ragged and not step._takes_unequal_sizes:
+        raise checks.size_not_fixed(step._name, canvas)
+    return step._after(canvas)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class RandomApply(Container):
+    """Runs all of `transforms`, or none, with probability `p`. Together they must keep the shape.
+
+    Its parameters are the outcome, `on`, and `steps`, a tuple of theirs.
+    """
+
+    transforms: Sequence[Transform]
+    p: float = 0.5
+
+    _words = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(p=checks.number(self._name, "p", self.p, 0, 1))
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        if (shape := self._canvases(canvas)[-1].shape) != canvas.shape:
+            names = ", ".join(x._name for x in self._nested() if not isinstance(x, Container))
+            raise ValueError(
+                f"RandomApply: its steps must keep the shape, but [{names}] turns {canvas.shape} "
+                f"into {shape}"
+            )
+        return canvas
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        return {"on": draws.coin(self.p), **super()._sample(draws, canvas)}
+
+    def _record(self, program: Program, params: Any) -> None:
+        with program.when(params["on"]):
+            super()._record(program, params)
+
+    def _span_after(self, span: Span) -> Span:
+        return Span.union([super()._span_after(span), span])
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class RandomChoice(Container):
+    """Runs one of `transforms`, which must all give the same shape.
+
+    Its parameters are `index`, and `steps`, a tuple with those of every branch.
+
+    Attributes:
+        transforms: The branches. For several steps in one, use a `Compose`.
+        p: A weight for each branch. By default they are equal.
+    """
+
+    transforms: Sequence[Transform]
+    p: Sequence[float] | None = None
+
+    _words = 1
+    _takes_unequal_sizes = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.transforms:
+            raise ValueError("RandomChoice: transforms must have at least one step")
+        if self.p is not None:
+            weights = checks.numbers(self._name, "p", self.p, 0)
+            if len(weights) != len(self.transforms) or not any(weights):
+                raise ValueError(
+                    f"RandomChoice: p must have a weight for each of the {len(self.transforms)} "
+                    f"transforms, not all zero, got {self.p!r:.80}"
+                )
+            self._set(p=weights)
+
+    def _canvases(self, canvas: Canvas) -> list[Canvas]:
+        if canvas.is_ragged and canvas.padded_size is None:
+            # Branches may need stages of their own, and no array can hold these images till then.
+            raise checks.size_not_fixed(f"{self._name}. Put the Resize in each branch", canvas)
+        steps, results = self._steps(), []
+        for step in steps:
+            results.append(result := _canvas_after(step, canvas))
+            if result.is_ragged:
+                raise checks.size_not_fixed("the end of a branch", result)
+            if result.shape != results[0].shape:
+                raise ValueError(
+                    f"RandomChoice: its branches must give one shape, but {steps[0]._name} gives "
+                    f"{results[0].shape} and {step._name} gives {result.shape}"
+                )
+        return [canvas] * len(steps) + [results[0]]
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        weights = self.p or (1,) * len(self.transforms)
+        shares = [weight / max(weights) for weight in weights]
+        index = draws.index([share / sum(shares) for share in shares])
+        return {"index": index, **super()._sample(draws, canvas)}
+
+    def _record(self, program: Program, params: Any) -> None:
+        steps = self._steps()
+        index = jnp.clip(params["index"], 0, len(steps) - 1)
+        for i in program.branches([index == i for i in range(len(steps))]):
+            steps[i]._record(program, params["steps"][i])
+
+    def _span_after(self, span: Span) -> Span:
+        return Span.union([step._span_after(span) for step in self._steps()])

@@ -1,0 +1,196 @@
+"""The steps that users write: a function of the image, and three that draw for a fused kernel."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxops._src.arguments import as_real_array
+from jaxops._src.augment.draws import KEY_WORDS, Draws, as_key
+from jaxops._src.augment.program import Call, Canvas, Program
+from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.colors import record_adjustment
+from jaxops._src.augment.steps.span import Span
+from jaxops._src.augment.steps.step import Step
+from jaxops._src.augment.steps.warps import Warping
+from jaxops._src.geometry.projection import as_projective
+from jaxops._src.geometry.sizes import check_sides, sides_of
+
+MAX_KNOTS = 256
+
+
+def _call(op: str, function: Callable[..., Any], wanted: str, *args: Any) -> Any:
+    """Calls a user's function, and says how to write it if it can't take these arguments."""
+    try:
+        return function(*args)
+    except TypeError as error:
+        try:
+            inspect.signature(function).bind(*args)
+        except TypeError:
+            raise TypeError(f"{op}: {wanted}, but: {error}") from None
+        except ValueError:  # It has no signature.
+            pass
+        raise
+
+
+@dataclasses.dataclass(frozen=True)
+class Function(Step):
+    """A user's `(key, image) -> image`. Its parameter is `key`, as data."""
+
+    function: Callable[[Array, Array], Array]
+
+    _words = KEY_WORDS
+    _runs_user_code = True
+
+    @property
+    def _name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    def _run(self, words: Array, image: Array) -> Array:
+        wanted = "a function step takes (key, image), as `lambda key, image: f(image)` does"
+        result = _call(self._name, self.function, wanted, as_key(words), image)
+        if not isinstance(result, Array) or not jnp.issubdtype(result.dtype, jnp.floating):
+            got = getattr(result, "dtype", type(result).__name__)
+            raise TypeError(f"{self._name}: a step must return a JAX array of floats, got {got}")
+        if result.ndim != 3 or result.size == 0:
+            raise ValueError(
+                f"{self._name}: a step must return one image, got shape {result.shape}"
+            )
+        return result.astype(jnp.float32)
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        words = jax.ShapeDtypeStruct((KEY_WORDS,), jnp.uint32)
+        image = jax.ShapeDtypeStruct(canvas.shape, jnp.float32)
+        shape = jax.eval_shape(self._run, words, image).shape
+        size = sides_of(shape, canvas.channels_first)
+        check_sides(self._name, size, "the result")
+        return canvas._replace(size=size, channels=shape[0 if canvas.channels_first else 2])
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        return {"key": draws.words(KEY_WORDS)}
+
+    def _record(self, program: Program, params: Any) -> None:
+        program.add(self, Call(), functools.partial(self._run, params["key"]))
+
+    def _span_after(self, span: Span) -> Span:
+        return span.forgotten()
+
+
+class _Drawn(Step):
+    """A step whose parameter comes from a user's `draw`."""
+
+    draw: Callable[..., Any]
+
+    _words = KEY_WORDS
+    _draws_with_user_code = True
+    _arguments = "(key)"
+
+    def __post_init__(self) -> None:
+        if not (callable(self.draw) and isinstance(self.draw, Hashable)):
+            raise TypeError(
+                f"{self._name}: draw must be a hashable function of {self._arguments}, "
+                f"got {self.draw!r:.80}"
+            )
+
+    def _draw(self, draws: Draws, *more: Any) -> Array:
+        wanted = f"draw must take {self._arguments}"
+        # A GPU's default would round a product of matrices to three digits.
+        with jax.default_matmul_precision("highest"):
+            drawn = _call(self._name, self.draw, wanted, draws.key(), *more)
+        return jnp.asarray(as_real_array(self._name, "the result of draw", drawn), jnp.float32)
+
+    def _wrong_shape(self, expected: str, drawn: Array) -> ValueError:
+        return ValueError(f"{self._name}: draw must give shape {expected}, got {drawn.shape}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Warp(_Drawn, Warping):
+    """Warps by a matrix of your own, as `jaxops.warp` does. Its parameter is `matrix`, `[3, 3]`.
+
+    Attributes:
+        draw: `(key, (height, width)) -> matrix` for one image, `[2, 3]` or `[3, 3]`, from the
+            source to the result.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: What lies outside the image, on the 0..1 scale, or one value for each channel.
+    """
+
+    draw: Callable[[Array, tuple[int, int]], Any]
+    interpolation: str = "bilinear"
+    fill: Any = 0
+
+    _arguments = "(key, (height, width))"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_sampling()
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        matrix = self._draw(draws, canvas.size)
+        if matrix.shape not in [(2, 3), (3, 3)]:
+            raise self._wrong_shape("(2, 3) or (3, 3)", matrix)
+        return {"matrix": as_projective(matrix)}
+
+
+@dataclasses.dataclass(frozen=True)
+class ColorMatrix(_Drawn):
+    """Gives each RGB pixel `matrix @ (r, g, b, 1)`, not clipped. Its parameter is `matrix`.
+
+    Attributes:
+        draw: `key -> matrix` for one image, `[3, 4]`, on the 0..1 scale.
+    """
+
+    draw: Callable[[Array], Any]
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        if canvas.channels != 3:
+            raise ValueError(
+                f"ColorMatrix: images must have 3 channels, got {canvas.channels} in shape "
+                f"{canvas.shape}. Is channel_axis right?"
+            )
+        return canvas
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        matrix = self._draw(draws)
+        if matrix.shape != (3, 4):
+            raise self._wrong_shape("(3, 4)", matrix)
+        return {"matrix": matrix}
+
+    def _record(self, program: Program, params: Any) -> None:
+        record_adjustment(self, program, "color_matrix", params["matrix"])
+
+    def _span_after(self, span: Span) -> Span:
+        return span.forgotten()
+
+
+@dataclasses.dataclass(frozen=True)
+class ToneCurve(_Drawn):
+    """Maps values along a curve that is straight between knots. Its parameter is `knots`.
+
+    Attributes:
+        draw: `key -> knots` for one image: `[K]`, or `[C, K]` with a curve for each channel. They
+            are the results at K evenly spaced values from 0 to 1, and K is from 2 to 256. Values
+            beyond 0..1 get the nearer end's.
+    """
+
+    draw: Callable[[Array], Any]
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        knots = self._draw(draws)
+        if knots.ndim not in (1, 2) or not 2 <= knots.shape[-1] <= MAX_KNOTS:
+            raise self._wrong_shape(f"(K,) or (C, K) with K from 2 to {MAX_KNOTS}", knots)
+        if knots.ndim == 2:
+            checks.per_channel(self._name, "the first axis of draw's result", knots, canvas)
+        return {"knots": knots}
+
+    def _record(self, program: Program, params: Any) -> None:
+        knots = params["knots"]
+        is_one_row = knots.shape[:-1] == (1,)  # for all channels
+        record_adjustment(self, program, "tone_curve", knots[0] if is_one_row else knots)
+
+    def _span_after(self, span: Span) -> Span:
+        return span.taken_as_unit(self._name).forgotten()

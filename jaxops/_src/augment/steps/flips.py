@@ -1,0 +1,27 @@
+"""The steps that flip."""
+
+import dataclasses
+from typing import Any
+
+from jaxops._src.augment.program import Flip, Program
+from jaxops._src.augment.steps.step import Chance
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomHorizontalFlip(Chance):
+    """Swaps left and right with probability `p`. Its parameter is `on`."""
+
+    p: float = 0.5
+
+    def _record_when_on(self, program: Program, params: Any) -> None:
+        program.add(self, Flip(side=1))
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomVerticalFlip(Chance):
+    """Swaps top and bottom with probability `p`. Its parameter is `on`."""
+
+    p: float = 0.5
+
+    def _record_when_on(self, program: Program, params: Any) -> None:
+        program.add(self, Flip(side=0))

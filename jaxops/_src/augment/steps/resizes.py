@@ -1,0 +1,160 @@
+"""The steps that resize."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.arguments import as_int
+from jaxops._src.augment import program as operations
+from jaxops._src.augment.draws import QUANTILES, Draws
+from jaxops._src.augment.program import Canvas, Program
+from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.step import Step
+from jaxops._src.geometry.filters import Filter
+from jaxops._src.geometry.sizes import MAX_SIDE, as_size, check_sides
+from jaxops._src.geometry.window import MAX_RESIZED, pair
+
+_TRIES = 10
+
+
+def _by_side(function: Any, canvas: Canvas) -> Array:
+    """`function` of the height and the width, computed in float64 on the host."""
+    if not canvas.is_ragged:
+        return jnp.asarray(function(np.array(canvas.size, float)))
+    assert canvas.padded_size is not None
+    return jnp.asarray(function(np.arange(max(canvas.padded_size) + 1.0)))[canvas.size]
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomResizedCrop(Step):
+    """Resizes a random box. After ten that don't fit, it takes the largest central one.
+
+    Its parameter is `box`: top, left, height and width.
+
+    Attributes:
+        size: The result's `(height, width)`, or an int for a square.
+        scale: The range of the box's share of the area.
+        ratio: The range of its width over its height, drawn evenly in the logarithm.
+        interpolation: "bilinear", "bicubic" or "nearest-exact".
+        antialias: Whether the filter widens when it shrinks the box.
+    """
+
+    size: Any
+    scale: Sequence[float] = (0.08, 1.0)
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    interpolation: str = "bilinear"
+    antialias: bool = True
+
+    _words = 2 * _TRIES + 2
+    _takes_unequal_sizes = True
+
+    def __post_init__(self) -> None:
+        self._set(
+            size=as_size(self._name, self.size),
+            scale=checks.interval(self._name, "scale", self.scale, 0),
+            ratio=checks.interval(self._name, "ratio", self.ratio, 1 / MAX_SIDE, MAX_SIDE),
+            **Filter.checked(self._name, self.interpolation, self.antialias)._asdict(),
+        )
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        if canvas.is_ragged and canvas.padded_size is None:
+            raise ValueError(
+                f"{self._name}: with sizes, it can't follow Resize(int), whose results have no "
+                "common size. Leave the Resize out: this step resizes anyway."
+            )
+        return canvas.resized(self.size)
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        size, (least, most) = pair(canvas.size), self.ratio
+        shares = np.sqrt(np.interp(QUANTILES, (0, 1), self.scale))
+        stretches = (least * (most / least) ** QUANTILES[:, None]) ** np.array([-0.5, 0.5])
+        root_of_area = _by_side(lambda side: np.float32(side**0.5), canvas).prod()
+        sides = draws.rows(shares.astype(np.float32), _TRIES)[:, None] * root_of_area
+        tries = jnp.round(sides * draws.rows(stretches.astype(np.float32), _TRIES)).astype(
+            jnp.int32
+        )
+        fits = ((tries > 0) & (tries <= size[None])).all(1)
+
+        tallest = _by_side(lambda width: np.int32(np.round(width / least)), canvas)[1]
+        widest = _by_side(lambda height: np.int32(np.round(height * most)), canvas)[0]
+        central = jnp.clip(jnp.stack([tallest, widest]), 1, size)
+        lengths = jnp.where(fits.any(), tries[fits.argmax()], central)
+        corner = jnp.where(fits.any(), draws.below(size - lengths + 1), (size - lengths) // 2)
+        return {"box": jnp.concatenate([corner, lengths])}
+
+    def _record(self, program: Program, params: Any) -> None:
+        _record_resize(self, program, params["box"])
+
+    def _misfit(self, canvas: Canvas, params: Any) -> str | None:
+        boxes = params["box"].astype(np.int64)
+        # A box that starts outside the image was put there on purpose.
+        if (boxes[..., :2] < 0).any() or (boxes[..., :2] + boxes[..., 2:] <= canvas.size).all():
+            return None
+        return f"{self._name}'s boxes reach past images of size {canvas.size}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Resize(Step):
+    """Resizes the whole image.
+
+    Attributes:
+        size: The result's `(height, width)`, or an int for its shorter side. With None, its longer
+            side is `max_size`.
+        interpolation: "bilinear", "bicubic" or "nearest-exact".
+        max_size: With an int size, a limit on the longer side, which may shorten the other.
+        antialias: Whether the filter widens when it shrinks the image.
+    """
+
+    size: Any
+    interpolation: str = "bilinear"
+    max_size: int | None = None
+    antialias: bool = True
+
+    _takes_unequal_sizes = True
+
+    def __post_init__(self) -> None:
+        self._set(**Filter.checked(self._name, self.interpolation, self.antialias)._asdict())
+        if self.size is not None or self.max_size is None:
+            size = as_size(self._name, self.size)
+            self._set(size=size if np.size(self.size) == 2 else size[0])
+        if self.max_size is not None:
+            self._set(max_size=as_int(self._name, "max_size", self.max_size))
+            if isinstance(self.size, tuple) or not (self.size or 0) < self.max_size <= MAX_SIDE:
+                raise ValueError(
+                    f"Resize: max_size must be above an int size and at most {MAX_SIDE}, "
+                    f"got {self.max_size} with size {self.size}"
+                )
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        if canvas.is_ragged and canvas.padded_size is None:
+            raise checks.size_not_fixed(self._name, canvas)
+        if isinstance(self.size, tuple):
+            return canvas.resized(self.size)
+        xp: Any = jnp if canvas.is_ragged else np
+        sides = xp.asarray(canvas.size)
+        if self.size is None:
+            size = self.max_size * sides // sides.max()
+        else:
+            size = self.size * sides // sides.min()
+            if self.max_size is not None:
+                shrunk = xp.minimum(size, self.max_size * self.size // size.max())
+                capped = xp.where(sides == sides.max(), self.max_size, shrunk)
+                size = xp.where(size.max() > self.max_size, capped, size)
+        if canvas.is_ragged:
+            most = jnp.minimum(MAX_SIDE**2 // sides, MAX_RESIZED)
+            return canvas.resized(jnp.clip(size, 1, most))
+        check_sides(self._name, size.tolist(), "the result")
+        return canvas.resized(tuple(np.maximum(size, 1).tolist()))
+
+    def _record(self, program: Program, params: Any) -> None:
+        _record_resize(self, program, jnp.concatenate([pair([0, 0]), pair(program.canvas.size)]))
+
+
+def _record_resize(step: RandomResizedCrop | Resize, program: Program, box: Array) -> None:
+    how = Filter(step.interpolation, step.antialias)
+    resize = operations.Resize(how, program.clips(step.interpolation))
+    program.add(step, resize, box, step._after(program.canvas).size)

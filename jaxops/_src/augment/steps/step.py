@@ -1,0 +1,94 @@
+"""What a pipeline asks of a step."""
+
+import abc
+import copyreg
+import pkgutil
+import sys
+from typing import Any
+
+from jax import Array
+
+from jaxops._src.augment.draws import Draws
+from jaxops._src.augment.program import Canvas, Program
+from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.span import Span
+
+_PUBLIC_MODULE = "jaxops.augment"
+
+
+class _StepType(abc.ABCMeta):
+    """Lets a pickle name a step by its public name, wherever its code is."""
+
+
+def _pickled_name(cls: type) -> Any:
+    if getattr(sys.modules[_PUBLIC_MODULE], cls.__name__, None) is not cls:
+        return cls.__qualname__
+    return pkgutil.resolve_name, (f"{_PUBLIC_MODULE}:{cls.__name__}",)
+
+
+copyreg.pickle(_StepType, _pickled_name)
+
+
+class Step(metaclass=_StepType):
+    """A frozen dataclass that draws parameters for one image, and records what to do with them.
+
+    A pickle holds its fields as they were stored, so a new field needs a plain default.
+    """
+
+    # How many random words `_sample` may take. Keys' draws depend on it, and on how many it takes.
+    _words = 0
+    _takes_unequal_sizes = False
+    _leaves_unit_scale = False  # if so, the result is float32 by default
+    _draws_with_user_code = False
+    _runs_user_code = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Array:
+        raise TypeError(f"{self._name}: a step runs in a pipeline: call Compose([step]) instead")
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        """The images that the step gives. Raises if it can't work on these."""
+        return canvas
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        return {}
+
+    @abc.abstractmethod
+    def _record(self, program: Program, params: Any) -> None:
+        """Adds the step's operations."""
+
+    def _span_after(self, span: Span) -> Span:
+        return span
+
+    def _misfit(self, canvas: Canvas, params: Any) -> str | None:
+        """What shows that a batch's NumPy parameters were drawn for another size, if anything."""
+        return None
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _set(self, **fields: Any) -> None:
+        """Stores the checked, hashable form of arguments."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+
+class Chance(Step):
+    """A step that happens with probability `p`. Among its parameters is the outcome, `on`."""
+
+    p: float
+    _words = 1
+
+    def __post_init__(self) -> None:
+        self._set(p=checks.number(self._name, "p", self.p, 0, 1))
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        return {"on": draws.coin(self.p)}
+
+    def _record(self, program: Program, params: Any) -> None:
+        with program.when(params["on"]):
+            self._record_when_on(program, params)
+
+    @abc.abstractmethod
+    def _record_when_on(self, program: Program, params: Any) -> None:
+        """Like `_record`, for the images whose `on` is true."""

@@ -1,0 +1,243 @@
+"""The steps that warp. Each draws a matrix, and only that says where pixels go."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.arguments import enum_value
+from jaxops._src.augment.draws import Draws
+from jaxops._src.augment.program import Canvas, Program, Project
+from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.step import Chance, Step
+from jaxops._src.geometry.projection import warp_interpolation
+
+
+class Warping(Step):
+    """A step with `matrix` among its parameters."""
+
+    interpolation: str
+    fill: Any
+
+    def _check_sampling(self) -> None:
+        warp_interpolation(self._name, self.interpolation)
+        self._set(
+            interpolation=enum_value(self.interpolation), fill=checks.fill(self._name, self.fill)
+        )
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        checks.per_channel(self._name, "fill", self.fill, canvas)
+        return canvas
+
+    def _record(self, program: Program, params: Any) -> None:
+        program.check_levels(self._name, "fill", self.fill)
+        interpolation = warp_interpolation(self._name, self.interpolation)
+        clip = program.clips(interpolation)
+        warp = Project(interpolation, self.fill, clip, program.is_in_unit_range)
+        program.add(self, warp, params["matrix"])
+
+
+def _degrees(op: str, name: str, value: Any) -> tuple[float, float]:
+    """A range, from one or from a number x that stands for -x to x."""
+    if len(checks.numbers(op, name, value)) != 1:
+        return checks.interval(op, name, value)
+    (most,) = checks.numbers(op, name, value, 0)
+    return 0 - most, most  # -most would print as -0.0
+
+
+def _pair(op: str, name: str, value: Any, *limits: float) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    if len(values := checks.numbers(op, name, value, *limits)) != 2:
+        raise ValueError(f"{op}: {name} must be a pair (x, y), got {value!r:.80}")
+    return values
+
+
+def _cos_and_sin(degrees: Array) -> tuple[Array, Array]:
+    """Exact at multiples of 90."""
+    quarters = jnp.round(degrees / 90)
+    rest = jnp.deg2rad(degrees - 90 * quarters)
+    cos, sin = jnp.cos(rest), jnp.sin(rest)
+    is_odd, sign = quarters % 2 == 1, jnp.where(quarters % 4 < 2, np.float32(1), np.float32(-1))
+    return sign * jnp.where(is_odd, -sin, cos), sign * jnp.where(is_odd, cos, sin)
+
+
+def _about(
+    center: Sequence[float] | None, canvas: Canvas, linear: Sequence[Sequence[Array]], shift: Any
+) -> Array:
+    """The matrix that applies `linear` about `center`, and then shifts."""
+    height, width = canvas.size
+    x, y = center or (width / 2, height / 2)
+    (a, b), (c, d) = linear
+    rows = [[a, b, x - (a * x + b * y) + shift[0]], [c, d, y - (c * x + d * y) + shift[1]]]
+    return jnp.array([*rows, [0, 0, 1]], jnp.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomRotation(Warping):
+    """Rotates counter-clockwise, and keeps the size. Its parameters are `angle` and `matrix`.
+
+    Attributes:
+        degrees: A range, or a number x for the range from -x to x.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        expand: Must be False: the result's size can't depend on the angle.
+        center: `(x, y)` in pixels from the top left corner. By default the image's middle.
+        fill: What lies outside the image, on the 0..1 scale, or one value for each channel.
+    """
+
+    degrees: Any
+    interpolation: str = "nearest"
+    expand: bool = False
+    center: Sequence[float] | None = None
+    fill: Any = 0
+
+    _words = 1
+
+    def __post_init__(self) -> None:
+        if self.expand:
+            raise ValueError(
+                "RandomRotation: expand=True would give each image its own size. To keep the "
+                "corners, put a Pad before the rotation."
+            )
+        self._check_sampling()
+        self._set(
+            degrees=_degrees(self._name, "degrees", self.degrees),
+            center=_pair(self._name, "center", self.center),
+        )
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        angle = draws.uniform(*self.degrees)
+        cos, sin = _cos_and_sin(angle)
+        matrix = _about(self.center, canvas, [(cos, sin), (-sin, cos)], (0, 0))
+        return {"angle": angle, "matrix": matrix}
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomAffine(Warping):
+    """Shears, scales and rotates about `center`, and then shifts by whole pixels.
+
+    Its parameters are `angle`, `translate`, `scale`, `shear` and `matrix`.
+
+    Attributes:
+        degrees: The clockwise angle: a range, or a number x for the range from -x to x.
+        translate: The largest shifts, `(x, y)`, as shares of the width and the height.
+        scale: A range of factors.
+        shear: In degrees, along x: like `degrees`. Four numbers are ranges along x and along y.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: What lies outside the image, on the 0..1 scale, or one value for each channel.
+        center: `(x, y)` in pixels from the top left corner. By default the image's middle.
+    """
+
+    degrees: Any
+    translate: Sequence[float] | None = None
+    scale: Sequence[float] | None = None
+    shear: Any = None
+    interpolation: str = "nearest"
+    fill: Any = 0
+    center: Sequence[float] | None = None
+
+    _words = 6
+
+    def __post_init__(self) -> None:
+        op = self._name
+        self._check_sampling()
+        self._set(
+            degrees=_degrees(op, "degrees", self.degrees),
+            translate=_pair(op, "translate", self.translate, 0, 1),
+            center=_pair(op, "center", self.center),
+        )
+        if self.scale is not None:
+            self._set(scale=checks.interval(op, "scale", self.scale, 0))
+            if self.scale[0] == 0:
+                raise ValueError(f"{op}: scale must be positive, got {self.scale}")
+        if self.shear is not None:
+            shear = checks.numbers(op, "shear", self.shear)
+            if len(shear) not in (1, 2, 4):
+                raise ValueError(f"{op}: shear must be 1, 2 or 4 numbers, got {self.shear!r:.80}")
+            axes = (shear[:2], shear[2:]) if len(shear) == 4 else (shear, 0)
+            self._set(shear=_degrees(op, "shear", axes[0]) + _degrees(op, "shear", axes[1]))
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        angle = draws.uniform(*self.degrees)
+        reaches = np.multiply(self.translate or (0, 0), canvas.size[::-1]).tolist()
+        shift = jnp.round(jnp.stack([draws.uniform(-reach, reach) for reach in reaches]))
+        scale = draws.uniform(*(self.scale or (1, 1)))
+        limits = self.shear or (0,) * 4
+        shear = jnp.stack([draws.uniform(*limits[:2]), draws.uniform(*limits[2:])])
+
+        cos, sin = _cos_and_sin(angle)
+        along_x, along_y = jnp.tan(jnp.deg2rad(shear))
+        a, c = cos + sin * along_y, sin - cos * along_y
+        linear = [(a, -a * along_x - sin), (c, cos - c * along_x)]
+        matrix = _about(self.center, canvas, [[scale * x for x in row] for row in linear], shift)
+        return {
+            "angle": angle,
+            "translate": shift.astype(jnp.int32),
+            "scale": scale,
+            "shear": shear,
+            "matrix": matrix,
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomPerspective(Chance, Warping):
+    """Moves each corner inwards, with probability `p`.
+
+    Its parameters are `on`, `matrix`, and `corners`: the (x, y) that the top left, top right,
+    bottom right and bottom left ones move to.
+
+    Attributes:
+        distortion_scale: How far a corner may move, as a share of half the side.
+        p: The probability.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: What lies outside the image, on the 0..1 scale, or one value for each channel.
+    """
+
+    distortion_scale: float = 0.5
+    p: float = 0.5
+    interpolation: str = "bilinear"
+    fill: Any = 0
+
+    _words = 9
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_sampling()
+        scale = checks.number(self._name, "distortion_scale", self.distortion_scale, 0, 1)
+        self._set(distortion_scale=scale)
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        chance = super()._sample(draws, canvas)
+        sides = np.array(canvas.size[::-1], np.int32)
+        is_far = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], np.int32)
+        limits = (self.distortion_scale * (sides // 2)).astype(np.int32) + 1
+        moves = draws.below(np.tile(limits, 4)).reshape(4, 2) * (1 - 2 * is_far)
+        # A side of one pixel has no length, and its corners don't move.
+        spans = np.maximum(sides - 1, 1)
+        matrix = _from_unit_square(jnp.asarray(is_far * spans + moves, jnp.float32))
+        return {
+            **chance,
+            "corners": is_far * (sides - 1) + moves,
+            "matrix": matrix / np.array([[*spans, 1]], np.float32),
+        }
+
+    def _record_when_on(self, program: Program, params: Any) -> None:
+        Warping._record(self, program, params)
+
+
+def _from_unit_square(corners: Array) -> Array:
+    """The perspective matrix that takes the unit square to these corners, or a singular one."""
+    first, right, opposite, below = corners
+
+    def cross(a: Array, b: Array) -> Array:
+        return a[0] * b[1] - a[1] * b[0]
+
+    skew, up, back = first - right + opposite - below, right - opposite, below - opposite
+    area = cross(up, back)
+    g, h = jnp.stack([cross(skew, back), cross(up, skew)]) / jnp.where(area == 0, 1, area)
+    columns = [(right - first + g * right, g), (below - first + h * below, h), (first, 1)]
+    matrix = jnp.array([[x, y, w] for (x, y), w in columns], jnp.float32).T
+    return jnp.where(area == 0, 0, matrix)

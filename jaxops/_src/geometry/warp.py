@@ -1,0 +1,99 @@
+"""warp."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.arguments import ArrayLike, as_real_array, compute_dtype
+from jaxops._src.geometry.filters import INTERPOLATIONS
+from jaxops._src.geometry.projection import as_projective, inverse, project, warp_interpolation
+from jaxops._src.geometry.sizes import as_size, check_sides, sides_of, with_sides
+from jaxops._src.image import Image, from_unit
+from jaxops._src.lowering import KernelCall
+from jaxops._src.primitive import Op, map_examples
+
+
+class _Warping(NamedTuple):
+    size: tuple[int, int]
+    channels_first: bool
+    interpolation: str
+
+
+def warp(
+    image: ArrayLike,
+    matrix: ArrayLike,
+    size: int | Sequence[int] | None = None,
+    *,
+    interpolation: str = "bilinear",
+    fill: ArrayLike = 0.0,
+    channel_axis: int = -1,
+) -> Array:
+    """Moves each image's pixels by an affine or a perspective matrix, with no antialiasing.
+
+    Coordinates are (x, y) in pixels from the top left corner, so the first centre is (0.5, 0.5).
+
+    Args:
+        image: uint8 or float, with any number of channels and sides of up to 32,768. The result has
+            the same dtype.
+        matrix: `[2, 3]` or `[3, 3]`, or one such for each image. It takes the source to the result.
+            One that is singular or not finite gives `fill`.
+        size: The result's `(height, width)`, or an int for a square. By default the source's.
+        interpolation: "nearest", "bilinear", or "bicubic" as in Pillow's transforms.
+        fill: What lies outside the image, on the 0..1 scale: a scalar, or one for each channel.
+        channel_axis: The last axis, or the one before the height.
+    """
+    op = "warp"
+    picture = Image(op, image).with_planes(channel_axis)
+    sides = sides_of(picture.shape, picture.channels_first)
+    check_sides(op, sides)
+    matrices = as_real_array(op, "matrix", matrix)
+    if matrices.shape[-2:] not in [(2, 3), (3, 3)]:
+        raise ValueError(
+            f"{op}: matrix must end in axes of (2, 3) or (3, 3), got shape {matrices.shape}"
+        )
+    picture.check_batch_prefix("matrix", matrices.shape, *matrices.shape[-2:])
+    if isinstance(matrices, np.ndarray):
+        matrices = matrices.astype(float)
+    how = _Warping(
+        sides if size is None else as_size(op, size),
+        picture.channels_first,
+        warp_interpolation(op, interpolation),
+    )
+    return _warp(picture.array, matrices, picture.per_channel("fill", fill), how)
+
+
+@functools.partial(jax.jit, static_argnums=3, inline=True)
+def _warp(image: Array, matrices: Array, fill: Array, how: _Warping) -> Array:
+    dtype, batch_rank, own_rank = compute_dtype(image.dtype), image.ndim - 3, matrices.ndim - 2
+    inverses = map_examples(lambda x: inverse(as_projective(x)), own_rank, matrices.astype(dtype))
+    inverses = jnp.expand_dims(inverses, range(own_rank, batch_rank))
+    fill = jnp.expand_dims(fill.astype(dtype), range(batch_rank))
+    return warp_p(image, inverses, fill, batch_rank=batch_rank, how=how)[0]
+
+
+def _reference(image: Array, to_source: Array, fill: Array, *, how: _Warping) -> list[Array]:
+    axis = 0 if how.channels_first else 2
+    rows, columns = (jnp.arange(side, dtype=jnp.int32) for side in how.size)
+    values = project(
+        jnp.moveaxis(image, axis, 2), to_source, fill, rows, columns, how.interpolation
+    )
+    return [jnp.moveaxis(from_unit(values, image.dtype), 2, axis)]
+
+
+def _result_types(image: Any, *_: Any, how: _Warping) -> list[jax.ShapeDtypeStruct]:
+    return [
+        jax.ShapeDtypeStruct(with_sides(image.shape, how.size, how.channels_first), image.dtype)
+    ]
+
+
+def _kernel_call(*_: Any, how: _Warping, batch_rank: int) -> KernelCall:
+    code = np.int64(INTERPOLATIONS[how.interpolation])
+    return KernelCall({"channels_first": how.channels_first, "filter": code})
+
+
+warp_p = Op("warp", reference=_reference, result_types=_result_types, kernel_call=_kernel_call)

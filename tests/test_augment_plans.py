@@ -1,0 +1,95 @@
+"""How pipelines are cut into passes, and how `explain` says so."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxops import augment as A
+from tests.cases.augment import standard_view
+from tests.pipelines import KEY, add_noise, knots_of
+
+JITTER, BLUR, FLIP = A.ColorJitter(0.1, 0.1, 0.1, 0.1), A.GaussianBlur(5), A.RandomVerticalFlip()
+TURN, CURVE = A.RandomRotation(30), A.ToneCurve(knots_of(4))
+
+
+@pytest.mark.parametrize(
+    ("steps", "launches"),
+    [
+        ([standard_view()], 1),
+        (
+            [FLIP, A.CenterCrop(200), A.Resize(100), FLIP, A.RandomCrop(99, 4), JITTER, BLUR, FLIP],
+            1,
+        ),
+        ([A.Normalize(0, 1), A.RandomGrayscale(), A.CenterCrop(9)], 1),
+        ([JITTER, A.CenterCrop(9)], 2),
+        ([JITTER, JITTER], 2),
+        ([BLUR, JITTER], 2),
+        ([BLUR, A.ColorJitter(0.1, 0, 0.1, 0.1)], 1),
+        ([BLUR, BLUR, A.Resize(9), A.Resize(8)], 4),
+        ([A.RandomGrayscale()] * 9, 1),
+        ([FLIP, add_noise, FLIP], 3),
+        ([FLIP, A.GaussianBlur(35)], 2),
+        ([A.RandomGrayscale()] * 17, 2),
+        ([A.RandomResizedCrop(99), A.Pad(2), CURVE, TURN, FLIP, A.CenterCrop(9), CURVE], 1),
+        ([JITTER, TURN], 1),
+        ([JITTER, TURN, A.CenterCrop(9)], 2),
+        ([TURN, TURN, BLUR, A.Pad(1)], 4),
+        ([A.RandomChoice([JITTER, JITTER, BLUR, A.GaussianBlur(9), TURN, TURN, CURVE, FLIP])], 1),
+        ([A.RandomChoice([A.Resize((9, 9)), A.RandomCrop(9, 1), A.CenterCrop(9)]), TURN], 1),
+    ],
+)
+def test_the_plan_has_the_fewest_launches(steps, launches):
+    assert len(A.Compose(steps).explain((8, 256, 256, 3), "uint8").splitlines()) == launches
+
+
+def test_explain():
+    view = A.Compose([A.Resize(9), A.CenterCrop(8), JITTER, add_noise, FLIP], dtype="bfloat16")
+    assert view.explain((20, 30, 3), sizes=True).splitlines() == [
+        "1. pass, after summing for contrast -> float32[8, 8, 3]: Resize, CenterCrop, ColorJitter",
+        "2. function -> float32[8, 8, 3]: add_noise",
+        "3. pass -> bfloat16[8, 8, 3]: RandomVerticalFlip",
+    ]
+
+
+def test_explain_has_a_line_for_each_call_of_forks_and_optional_passes():
+    steps = [A.RandomApply([BLUR]), TURN, A.RandomApply([A.Resize((4, 4)), A.Resize((8, 9))])]
+    view = A.Compose(steps)
+    assert view.explain((8, 9, 2), "uint16").splitlines() == [
+        "1. optional pass -> float32[8, 9, 2]: GaussianBlur",
+        "2. pass -> float32[8, 9, 2]: RandomRotation",
+        "3. pass -> float32[4, 4, 2]: Resize",
+        "4. pass -> float32[8, 9, 2]: Resize",
+        "5. pass -> uint16[8, 9, 2]: the branches above",
+    ]
+    jaxpr = jax.make_jaxpr(view)(KEY, np.zeros((3, 8, 9, 2), np.uint16))
+    assert str(jaxpr).count("augment_pass[") == 5
+
+
+def test_explain_takes_floats_by_default_if_there_is_a_value_range():
+    view = A.Compose([A.CenterCrop(2)], value_range=(0, 255))
+    assert view.explain((4, 4, 3)) == "1. pass -> float32[2, 2, 3]: CenterCrop, value_range"
+
+
+@pytest.mark.parametrize(
+    ("container", "dtype"), [(A.RandomChoice, None), (A.Compose, np.dtype("uint16"))]
+)
+def test_a_warp_has_a_canvas_only_for_what_its_own_images_get(container, dtype):
+    view = A.Compose([container([A.RandomGrayscale(), A.RandomRotation(30)])])
+    program = jax.make_jaxpr(view)(KEY, np.zeros((2, 8, 8, 3), np.uint8))
+    assert f"canvas_dtype={dtype!r}" in str(program)
+
+
+def test_explain_ends_in_the_results_dtype():
+    assert A.Compose([FLIP, add_noise]).explain((4, 5, 3)).endswith("uint8[4, 5, 3]: add_noise")
+
+
+@pytest.mark.parametrize("name", A.recipes.__all__)
+def test_each_recipe_is_one_pass(name):
+    views = getattr(A.recipes, name)(dtype=jnp.bfloat16, channel_axis=1)
+    views = views if isinstance(views, tuple) else (views,)
+    assert len(views) == {"simclr": 2, "byol": 2, "moco_v3": 2, "dino": 10}.get(name, 1)
+    for i, view in enumerate(views[:3]):
+        side = 32 if name == "cifar" else 96 if i == 2 else 224
+        (line,) = view.explain((3, 300, 400), sizes=True).splitlines()
+        assert f"bfloat16[3, {side}, {side}]" in line

@@ -1,0 +1,206 @@
+"""Seeded random pipelines of every step: fused, they equal their steps one by one."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from jaxops import augment as A
+from tests.pipelines import (
+    add_noise,
+    check,
+    draw_colors,
+    draw_matrix,
+    drawn,
+    images_for,
+    knots_of,
+    on_every_branch,
+)
+
+CHANNELS = [3, 1, 4, 3, 13, 3, 2, 9]
+DTYPES = [
+    "uint8",
+    "float32",
+    "uint16",
+    "uint8",
+    "bfloat16",
+    "float16",
+    "uint8",
+    "float64",
+    "float32",
+]
+BATCH, MOST_SIDE, DEEPEST = 6, 70, 2
+SEEDS, SEEDS_OF_JNP = 200, 8
+
+# Their order and their shapes are those that a user would be warned of.
+pytestmark = pytest.mark.filterwarnings("ignore:.*(works on 0..1|is taken to have):UserWarning")
+
+
+class Steps:
+    """Draws steps for images of some channels."""
+
+    def __init__(self, rng, channels):
+        self.rng, self.channels = rng, channels
+
+    def one_of(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def size(self):
+        return tuple(self.rng.integers(1, MOST_SIDE, 2).tolist())
+
+    def fill(self):
+        return self.one_of(0, self.rng.random(), self.rng.random(self.channels))
+
+    def padding(self):
+        return {
+            "padding": self.rng.integers(0, 9, 4),
+            "fill": self.fill(),
+            "padding_mode": self.one_of("constant", "constant", "edge", "reflect", "symmetric"),
+        }
+
+    def to_size(self, size):
+        """A step that takes any size to this one."""
+        how = {
+            "interpolation": self.one_of("bilinear", "bicubic", "nearest-exact"),
+            "antialias": self.rng.random() < 0.6,
+        }
+        return self.one_of(
+            A.RandomResizedCrop(size, (0.3, 1), **how),
+            A.Resize(size, **how),
+            A.CenterCrop(size),
+            A.RandomCrop(size, pad_if_needed=True, **self.padding()),
+        )
+
+    def warp(self):
+        how = {"interpolation": self.one_of("nearest", "bilinear", "bicubic"), "fill": self.fill()}
+        return self.one_of(
+            A.RandomRotation(180, center=self.one_of(None, (3, 5)), **how),
+            A.RandomAffine(60, (0.2, 0.2), (0.4, 1.8), (-20, 20, -20, 20), **how),
+            A.RandomPerspective(0.4, **how),
+            A.Warp(draw_matrix, **how),
+        )
+
+    def color(self):
+        random, knots = self.rng.random, self.one_of(2, 5, 256)
+        steps = [
+            A.Normalize(random(self.channels) / 4, 1 + random(self.channels)),
+            A.RandomSolarize(0.5),  # At any other threshold it would turn rounding into a jump.
+            A.ToneCurve(knots_of(*self.one_of((), (1,), (self.channels,)), knots)),
+        ]
+        if self.channels in (1, 3):
+            amounts = 0.4 * (random(4) < 0.7)
+            steps += [
+                A.ColorJitter(*amounts),
+                A.ColorJitter(0.4, 0.4, 0.4, 0.4),
+                A.ColorJitter(*amounts[:2], 0, 0.1, "tf"),
+                A.RandomGrayscale(0.3),
+            ]
+        return self.one_of(*steps, *[A.ColorMatrix(draw_colors)] * (self.channels == 3))
+
+    def step(self, size, depth):
+        """A step, and the size that it leaves."""
+        kinds = [
+            "size",
+            "crop",
+            "pad",
+            "flip",
+            "flip",
+            "warp",
+            "warp",
+            "color",
+            "color",
+            "color",
+            "blur",
+        ]
+        match self.one_of(*kinds, "function", *["apply", "choice"] * (DEEPEST - depth)):
+            case "size":
+                return self.to_size(new := self.size()), new
+            case "crop":
+                new = tuple(self.rng.integers(np.add(size, 1) // 2, np.add(size, 1)).tolist())
+                return self.one_of(A.CenterCrop, A.RandomCrop)(new), new
+            case "pad":
+                left, top, right, bottom = (step := A.Pad(**self.padding())).padding
+                return step, (top + size[0] + bottom, left + size[1] + right)
+            case "flip":
+                return self.one_of(A.RandomHorizontalFlip, A.RandomVerticalFlip)(), size
+            case "warp":
+                return self.warp(), size
+            case "color":
+                return self.color(), size
+            case "blur":
+                return A.GaussianBlur(self.rng.choice([1, 3, 9, 9, 23, 23, 35], 2)), size
+            case "function":
+                return add_noise, size
+            case "apply":
+                return A.RandomApply(self.branch(size, size, depth + 1)), size
+        new, count = self.one_of(size, size, self.size()), self.one_of(2, 3)
+        return A.RandomChoice(
+            [A.Compose(self.branch(size, new, depth + 1)) for _ in range(count)]
+        ), new
+
+    def run(self, size, count, depth):
+        steps = []
+        for _ in range(count):
+            step, size = self.step(size, depth)
+            steps.append(step)
+        return steps, size
+
+    def branch(self, size, last_size, depth):
+        steps, size = self.run(size, self.one_of(1, 1, 2), depth)
+        return steps + [self.to_size(last_size)] * (size != last_size)
+
+    def for_unequal_sizes(self, size):
+        return self.one_of(
+            self.to_size(size),
+            A.Compose([A.Resize(self.one_of(5, 20)), A.RandomCrop(size, **self.padding())]),
+            A.RandomChoice([self.to_size(size), A.Compose(self.branch_from_any(size))]),
+        )
+
+    def branch_from_any(self, last_size):
+        size = self.one_of(last_size, self.size())
+        return [self.to_size(size), *self.branch(size, last_size, DEEPEST)]
+
+
+def random_pipeline(seed):
+    """The pipeline, its images and their sizes. Formats take turns, so few seeds meet them all."""
+    rng = np.random.default_rng(seed)
+    channels, dtype = CHANNELS[seed % len(CHANNELS)], DTYPES[seed % len(DTYPES)]
+    draw, first, sizes = Steps(rng, channels), [], None
+    size = sides = draw.size()
+    if seed % 5 == 2:
+        sizes = rng.integers(1, np.add(sides, 1), (BATCH, 2), np.int32)
+        first = [draw.for_unequal_sizes(size := draw.size())]
+    steps, _ = draw.run(size, rng.integers(2, 6), 0)
+    view = A.Compose(first + steps)
+    results = [None, "float32", "float32", "float16", "bfloat16"]
+    if "Normalize" not in repr(view):
+        results += ["uint8", "uint16"]
+    view = A.Compose(
+        view.transforms,
+        dtype=draw.one_of(*results),
+        channel_axis=draw.one_of(-1, -3),
+        value_range=draw.one_of(None, (-1, 1), (0, 255), (50, 300)) if "float" in dtype else None,
+    )
+    images = images_for(view, rng, (BATCH, *sides, channels), dtype)
+    if sizes is not None and "float" in dtype:
+        for image, (height, width) in zip(
+            np.moveaxis(images, view.channel_axis, -1), sizes, strict=True
+        ):
+            image[height:] = image[:, width:] = np.nan
+    return view, images, sizes
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(i, marks=[pytest.mark.sweep] * (i >= SEEDS_OF_JNP)) for i in range(SEEDS)],
+)
+def test_random_pipelines_equal_their_steps_one_by_one(seed, backend, rng):
+    view, images, sizes = random_pipeline(seed)
+    check(view, images, params=on_every_branch(drawn(view, images, sizes), rng))
+
+
+def test_the_seeds_meet_every_step():
+    """A new step belongs in `Steps`."""
+    text = "".join(repr(random_pipeline(seed)[0]) for seed in range(SEEDS))
+    steps = itertools.filterfalse(str.islower, A.__all__)
+    assert [name for name in steps if f" {name}(" not in text] == []

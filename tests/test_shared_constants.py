@@ -1,0 +1,37 @@
+"""The numbers that are written in both Python and C++ agree. It needs the build, but no GPU."""
+
+import importlib
+
+import pytest
+
+from jaxops._src.augment import scheduler, stage
+from jaxops._src.color import kernel_layout, kinds
+from jaxops._src.compression import threshold
+from jaxops._src.geometry import blur, filters, gaussian, sizes, window
+from jaxops._src.space_to_batch import MAX_SPATIAL_AXES
+from tests.support import need
+
+
+@pytest.mark.every_case
+def test_python_and_the_kernels_have_the_same_numbers():
+    need("_jaxops_kernels")
+    assert importlib.import_module("_jaxops_kernels").constants == {
+        **{f"kind {name}": kind.code for name, kind in kinds.KINDS.items()},
+        **{f"interpolation {name}": code for name, code in filters.INTERPOLATIONS.items()},
+        **{f"edge {name}": code for name, code in window.EDGES.items()},
+        **{f"window {name}": place for place, name in enumerate(window.Window._fields)},
+        "window fields": len(window.Window._fields),
+        "max side": sizes.MAX_SIDE,
+        "max resized": window.MAX_RESIZED,
+        "max blurred side": blur.MAX_BLURRED_SIDE,
+        "max radius": gaussian.MAX_FUSED_RADIUS,
+        "max adjustments": scheduler.MAX_ADJUSTMENTS,
+        "max turns": scheduler.MAX_TURNS,
+        "canvas alignment": stage.CANVAS_ALIGNMENT,
+        "patch rows": stage.PATCH[0],
+        "patch columns": stage.PATCH[1],
+        "pixels per partial sum": kernel_layout._PIXELS_PER_PARTIAL_SUM,
+        "max spatial axes": MAX_SPATIAL_AXES,
+        "most marks": threshold._MOST_MARKS,
+        "scan tile bytes": threshold._BYTES_PER_SCAN_STATE,
+    }

@@ -1,0 +1,59 @@
+// The handlers of resized_crop, gaussian_blur and warp, each a stage with one part.
+#include "ffi/format_0_1.h"
+#include "ffi/stage_call.h"
+
+namespace jaxops {
+namespace {
+
+using namespace augment;
+using Buffer = ffi::AnyBuffer;
+using Result = ffi::Result<ffi::AnyBuffer>;
+
+Filter filter_of(const Attributes& attributes) {
+  if (attributes.has("interpolation")) return format_0_1::filter(attributes);
+  return numbered(attributes.get<int64_t>("filter"), Filter::kCubic);
+}
+
+cudaError_t resized_crop(cudaStream_t stream, ffi::Dictionary attributes, Buffer image,
+                         ffi::RemainingArgs operands, Result out, ffi::RemainingRets) {
+  StageCall call(attributes, image, operands, *out);
+  call.read_window();
+  call.stage.geometry.filter = filter_of(call.attributes);
+  call.stage.geometry.antialias = call.attributes.get<bool>("antialias");
+  return run_stage(stream, call.stage, {});
+}
+
+cudaError_t gaussian_blur(cudaStream_t stream, ffi::Dictionary attributes, Buffer image,
+                          ffi::RemainingArgs operands, Result out, ffi::RemainingRets rest) {
+  StageCall call(attributes, image, operands, *out);
+  require(dtype_of(*out) == dtype_of(image) && size_of(*out) == size_of(image),
+          "a result like the image");
+  call.stage.blur.sigma = call.whole_parameter(call.compute, 1);
+  call.stage.blur.edge = call.attributes.has("blur_edge")
+                             ? format_0_1::edge(call.attributes, "blur_edge")
+                             : numbered(call.attributes.get<int64_t>("edge"), Edge::kSymmetric);
+  if (call.read_radii() <= kMaxRadius) return run_stage(stream, call.stage, {});
+  const DeviceArray workspace = call.workspace(rest);
+  require(workspace.size == size_of(image), "a workspace like the image");
+  return run_wide_blur(stream, call.stage, workspace.data);
+}
+
+cudaError_t warp(cudaStream_t stream, ffi::Dictionary attributes, Buffer image,
+                 ffi::RemainingArgs operands, Result out, ffi::RemainingRets) {
+  StageCall call(attributes, image, operands, *out);
+  call.require_small_sides();
+  Warp& its = call.stage.warp;
+  its.matrix = call.whole_parameter(call.compute, 9);
+  its.fill = call.parameter(call.operands.next(), call.compute, call.stage.channels);
+  its.canvas_height = call.stage.in.height, its.canvas_width = call.stage.in.width;
+
+  its.interpolations[0].filter = filter_of(call.attributes);
+  return run_stage(stream, call.stage, {});
+}
+
+JAXOPS_HANDLER(resized_crop, bind_image_and_more());
+JAXOPS_HANDLER(gaussian_blur, bind_image_and_more());
+JAXOPS_HANDLER(warp, bind_image_and_more());
+
+}  // namespace
+}  // namespace jaxops

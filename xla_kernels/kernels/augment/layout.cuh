@@ -1,0 +1,90 @@
+// How the values of a row are dealt to lanes. A lane has a few slots, and fills them for a run of
+// rows at a time.
+#pragma once
+
+#include "common/launch.cuh"
+#include "kernels/augment/stage.h"
+#include "kernels/color/pixel.cuh"
+
+namespace jaxops::augment {
+
+constexpr int kRun = kPatchRows;
+static_assert(kPatchColumns == kWarpSize);
+
+template <class T, int kSlots>
+using Pixels = T[kRun][kSlots];
+
+template <class T, int kRows, int kSlots, class Visit>
+__device__ __forceinline__ void each_value(T (&pixels)[kRows][kSlots], Visit visit) {
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) visit(pixels[i][slot], i, slot);
+  }
+}
+
+// Values that move in as few accesses as they can.
+template <class T, int kCount>
+struct alignas(kCount * sizeof(T) < 16 ? kCount * sizeof(T) : 16) Packed {
+  T values[kCount];
+};
+
+template <class T>
+using StoredTypes =
+    std::conditional_t<std::is_same_v<T, float>,
+                       TypeList<__nv_bfloat16, float, uint8_t, __half, uint16_t>, TypeList<double>>;
+
+// What a kernel knows of its source. Knowing that it is bytes saves registers and branches.
+enum class Input { kAny, kInterleavedBytes, kPlanarBytes };
+
+// A lane's slots are the R, G and B of one pixel, and share its taps.
+template <Input kItsInput>
+struct Rgb {
+  using T = float;
+  static constexpr Input kInput = kItsInput;
+  static constexpr bool kIsRgb = true, kIsPixel = true, kBytes = kInput != Input::kAny;
+  static constexpr int kSlots = 3, kPlaces = 1, kResidentBlocks = 5, kMostPatches = 8;
+  using Offset = std::conditional_t<kBytes, int, int64_t>;  // in bytes, within a row or to the next
+};
+
+// The same for four interleaved bytes, which are never mixed.
+struct FourBytes : Rgb<Input::kInterleavedBytes> {
+  static constexpr bool kIsRgb = false;
+  static constexpr int kSlots = 4, kMostPatches = 16;
+};
+
+// For any other number of channels, which are never mixed. A lane's slots are values that follow
+// each other in memory, whichever pixels they belong to, so accesses coalesce at any number.
+template <class Compute, int kValues, bool kOfBytes = false>
+struct Flat {
+  using T = Compute;
+  static constexpr bool kIsRgb = false, kIsPixel = false, kBytes = kOfBytes;
+  static constexpr int kSlots = kValues, kPlaces = kValues, kResidentBlocks = kValues > 2 ? 4 : 5,
+                       kMostPatches = 32;
+  using Offset = std::conditional_t<(kValues > 1), int, int64_t>;
+};
+
+// Where a lane's slots lie in a row of the result. A pixel has one place for all of them.
+template <class Layout>
+struct Places {
+  __device__ int column(int slot) const { return columns[Layout::kIsPixel ? 0 : slot]; }
+  __device__ int64_t channel(int slot) const { return Layout::kIsPixel ? slot : channels[slot]; }
+
+  int columns[Layout::kPlaces];
+  int64_t channels[Layout::kPlaces];
+};
+
+// A byte's bits are a subnormal float, which multiplies at full speed and needs no conversion. The
+// weights across and down then bring it to 0..1, since their factors' product would overflow.
+constexpr float kByteFactorAcross = 0x1p120f, kByteFactorDown = 0x1p29f * (1.f / 255);
+
+template <bool kAsSubnormal, class T, class Value>
+__device__ T to_weigh(Value value) {
+  if constexpr (kAsSubnormal) {
+    return __uint_as_float(value);
+  } else {
+    return color::to_unit<T>(value);
+  }
+}
+
+}  // namespace jaxops::augment
