@@ -1,4 +1,4 @@
-"""The rows of pipelines, resized_crop and gaussian_blur."""
+"""The rows of pipelines."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,15 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import jaxops
-from benchmarks.augment_peers import peers
+from benchmarks.augment_peers import peers, rotation_peers
 from benchmarks.color import MEAN, STD
 from benchmarks.row import Row, uniform
 from jaxops import augment as A
 
 
 def standard_view(
-    side: int = 224, interpolation: str = "bilinear", contrast: float = 0.4, channel_axis: int = -1
+    side: int = 224,
+    interpolation: str = "bilinear",
+    contrast: float = 0.4,
+    channel_axis: int = -1,
+    channels: int = 3,
 ) -> A.Compose:
     steps = [
         A.RandomResizedCrop(side, interpolation=interpolation),
@@ -25,13 +28,13 @@ def standard_view(
         A.RandomGrayscale(p=0.2),
         A.RandomApply([A.GaussianBlur(23, sigma=(0.1, 2.0))], p=0.5),
         A.RandomSolarize(0.5, p=0.2),
-        A.Normalize(MEAN, STD),
+        A.Normalize(MEAN[:channels], STD[:channels]),
     ]
     return A.Compose(steps, dtype=jnp.bfloat16, channel_axis=channel_axis)
 
 
-def _keys_and_images(*shape: int) -> list[Array]:
-    return [jax.random.split(jax.random.PRNGKey(0), shape[0]), uniform(shape, "uint8")]
+def _keys_and_images(*shape: int, dtype: str = "uint8") -> list[Array]:
+    return [jax.random.split(jax.random.PRNGKey(0), shape[0]), uniform(shape, dtype)]
 
 
 def _unequal_photos(batch: int) -> list[Array]:
@@ -48,7 +51,7 @@ def _dino(keys: Array, images: Array) -> list[Array]:
     return [view(own, images) for view, own in zip(views, own_keys, strict=True)]
 
 
-def _pipeline_rows(shrink: int) -> Iterator[Row]:
+def _recipe_rows(shrink: int) -> Iterator[Row]:
     batch = 1024 // shrink
 
     def row(name: str, view: Callable[..., Any], *shape: int, **rest: Any) -> Row:
@@ -74,28 +77,59 @@ def _pipeline_rows(shrink: int) -> Iterator[Row]:
     )
 
 
-def _geometry_rows(batch: int) -> Iterator[Row]:
-    def boxes() -> Array:
-        crop = A.Compose([A.RandomResizedCrop(224)])
-        return crop.sample(jax.random.key(0), (batch, 256, 256, 3))["steps"][0]["box"]
+def _warp_rows(shrink: int) -> Iterator[Row]:
+    def row(
+        name: str, *steps: Any, batch: int = 1024, sides: tuple[int, int] = (256, 256), **rest: Any
+    ) -> Row:
+        view = A.Compose([*steps, A.Normalize(MEAN, STD)], dtype=jnp.bfloat16)
+        return Row(name, partial(_keys_and_images, batch // shrink, *sides, 3), view, **rest)
 
-    def crop_arguments(dtype: str) -> list[Array]:
-        return [uniform((batch, 256, 256, 3), dtype), boxes()]
+    crop, rotate = A.RandomResizedCrop(224), A.RandomRotation(30, "bilinear")
+    yield row("crop, rotate, normalize", crop, rotate, peers=rotation_peers(), target=2.5)
+    other = partial(row, with_jnp=False)
+    odd = [A.RandomResizedCrop(223), rotate]
+    yield other("crop, rotate, 1,000 of 255² to 223²", *odd, batch=1000, sides=(255, 255))
+    yield other("crop, rotate, from 375 × 500", crop, rotate, sides=(375, 500))
+    yield other("crop, rotate, batch 64", crop, rotate, batch=64)
+    yield other("rotate, centre crop", rotate, A.CenterCrop(224))
+    yield other("crop, perspective", crop, A.RandomPerspective(0.5, p=1))
+    affine = A.RandomAffine(180, (0.1, 0.1), (0.5, 1.5), 15, "bilinear")
+    yield other("crop, affine at any angle and half the size", crop, affine)
 
-    def blur_arguments(dtype: str, most_sigma: float) -> list[Array]:
-        return [uniform((batch, 224, 224, 3), dtype), uniform((batch,), "float32", 0.1, most_sigma)]
 
-    for dtype in ("uint8", "float32"):
-        crop = partial(jaxops.resized_crop, size=224)
-        yield Row(f"resized_crop, 256² to 224², {dtype}", partial(crop_arguments, dtype), crop)
-    for size, dtype in [(23, "uint8"), (23, "float32"), (45, "float32")]:
-        yield Row(
-            f"gaussian_blur, kernel {size}, {dtype}",
-            partial(blur_arguments, dtype, size // 11),
-            partial(jaxops.gaussian_blur, kernel_size=size),
-        )
+def _channel_rows(shrink: int) -> Iterator[Row]:
+    def row(name: str, steps: Any, dtype: str, batch: int, *shape: int, **rest: Any) -> Row:
+        arguments = partial(_keys_and_images, batch // shrink, *shape, dtype=dtype)
+        return Row(name, arguments, A.Compose(steps), **rest)
+
+    crop = [A.RandomResizedCrop(224), A.RandomHorizontalFlip()]
+    yield row("crop and flip, RGBA", crop, "uint8", 1024, 256, 256, 4, target=2)
+    yield row("crop and flip, 13 bands of float16", crop, "float16", 256, 256, 256, 13, target=1.5)
+    yield row("crop and flip, 13 bands of uint16", crop, "uint16", 256, 256, 256, 13)
+    shift = [A.RandomCrop(84, padding=4, padding_mode="edge")]
+    yield row("shift, 4,096 of 84 × 84 × 9", shift, "uint8", 4096, 84, 84, 9, target=2.5)
+    grey = partial(_keys_and_images, 1024 // shrink, 256, 256, 1)
+    yield Row("standard view, grey", grey, standard_view(channels=1), with_jnp=False)
+
+
+def _choice_rows(shrink: int) -> Iterator[Row]:
+    branches = {
+        "brightness": A.ColorJitter(brightness=0.4),
+        "contrast": A.ColorJitter(contrast=0.4),
+        "saturation": A.ColorJitter(saturation=0.4),
+        "hue": A.ColorJitter(hue=0.1),
+        "grey": A.RandomGrayscale(1),
+        "solarize": A.RandomSolarize(0.5, p=1),
+        "narrow blur": A.GaussianBlur(5, (0.1, 1)),
+        "wide blur": A.GaussianBlur(23, (0.1, 2)),
+    }
+    steps: dict[str, Any] = {"of eight": A.RandomChoice(list(branches.values()))}
+    steps |= {f"branch alone, {name}": branches[name] for name in ("contrast", "wide blur")}
+    arguments = partial(_keys_and_images, 1024 // shrink, 224, 224, 3)
+    for name, step in steps.items():
+        yield Row(f"choice {name}", arguments, A.Compose([step]), with_jnp=False)
 
 
 def rows(shrink: int) -> Iterator[Row]:
-    yield from _pipeline_rows(shrink)
-    yield from _geometry_rows(1024 // shrink)
+    for family in (_recipe_rows, _warp_rows, _channel_rows, _choice_rows):
+        yield from family(shrink)

@@ -17,7 +17,7 @@ from benchmarks import nvidia_peers
 from benchmarks.color import MEAN, STD
 
 SIDE = 224
-# torchvision draws once for a whole batch, so one call's time would depend on its coins.
+# torchvision draws once for a whole batch, so one call's time would depend on its draws.
 TORCHVISION_BATCH = 64
 
 

@@ -8,7 +8,13 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from matplotlib.ticker import FormatStrFormatter
 
-LABELS = {"cuda": "jaxops", "jnp": "jaxops's jnp backend", "jax": "plain JAX"}
+LABELS = {
+    "cuda": "jaxops",
+    "jnp": "jaxops's jnp backend",
+    "jax": "plain JAX",
+    "cvcuda": "CV-CUDA",
+    "dali": "DALI",
+}
 MARKERS = "osD^vPX*h<>"
 
 
@@ -35,7 +41,7 @@ def main() -> None:
     axes.set_xlabel(f"time over the floor, on {report['device']}")
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g×"))
     axes.grid(color="0.9")
-    figure.legend(loc="outside upper center", ncols=min(len(contenders), 7), fontsize=9)
+    figure.legend(loc="outside upper center", ncols=min(len(contenders), 8), fontsize=9)
     figure.savefig(options.output, dpi=90)
 
 

@@ -2,10 +2,10 @@
 
 import re
 
-from benchmarks import augment, color, compression, one_hot, scalar, space_to_batch
+from benchmarks import augment, color, compression, geometry, one_hot, scalar, space_to_batch
 from benchmarks.row import Row
 
-FAMILIES = (augment, color, one_hot, space_to_batch, scalar, compression)
+FAMILIES = (augment, geometry, color, one_hot, space_to_batch, scalar, compression)
 
 
 def rows_matching(pattern: str, shrink: int) -> list[Row]:

@@ -135,7 +135,8 @@ def _cvcuda_rotation(cv: Any, _: Any, images: Any) -> Call:
 
 
 def _cvcuda_affine(cv: Any, images: Any, matrices: Any, *, interpolation: str) -> Call:
-    return _CvCuda(cv, images, images.shape[1:3]).warp(matrices.cpu().numpy(), interpolation)
+    inverses = np.linalg.inv(matrices.cpu().numpy())
+    return _CvCuda(cv, images, images.shape[1:3]).warp(inverses, interpolation)
 
 
 def _dali_source(dali: Any, batch: Any, layout: str | None = None) -> Any:
@@ -207,7 +208,7 @@ def _dali_rotation(dali: Any, _: Any, images: Any) -> Call:
 
 def _dali_affine(dali: Any, images: Any, matrices: Any, *, interpolation: str) -> Call:
     mode = {"nearest": dali.types.INTERP_NN, "bilinear": dali.types.INTERP_LINEAR}[interpolation]
-    top_rows = matrices[:, :2].float().contiguous()
+    top_rows = matrices.cpu().inverse().to(matrices.device)[:, :2].contiguous()
 
     def graph(x: Any) -> Any:
         return dali.fn.warp_affine(x, _dali_source(dali, top_rows), interp_type=mode, fill_value=0)
@@ -226,9 +227,9 @@ def rotation_peers() -> dict[str, SetUp]:
 
 
 def affine_peers(interpolation: str) -> dict[str, SetUp]:
-    """A warp of uint8 RGB images by matrices `[N, 2, 3]` or `[N, 3, 3]`, with zeros outside.
+    """A warp of uint8 RGB images by matrices `[N, 3, 3]`, with zeros outside.
 
-    A matrix takes a result's `(x, y, 1)` to its place in the source. DALI has no bicubic warp.
+    The matrices are inverted outside the timing. DALI has no bicubic warp.
     """
     set_ups = {CVCUDA: _cvcuda_affine} | (
         {} if interpolation == "bicubic" else {DALI: _dali_affine}

@@ -19,7 +19,7 @@ class Row:
         peers: By the name of a module, the same job as a function of that module and the arrays.
             JAX peers are jitted; torchvision and Kornia get tensors. So do CV-CUDA and DALI, whose
             functions return the call to time.
-        target: The most that the kernel should take on an H100 or H200, in floors.
+        target: The most that the kernel should take on an H100, in floors.
         with_jnp: Whether to time the jnp backend too. For some pipelines it takes long to compile.
     """
 
