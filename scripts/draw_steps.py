@@ -16,6 +16,10 @@ CALLS = [
     "CenterCrop(140)",
     "RandomCrop(200, padding=60)",
     "RandomResizedCrop(200)",
+    "Pad(30, padding_mode='reflect')",
+    "RandomRotation(45)",
+    "RandomAffine(10, shear=40)",
+    "RandomPerspective(0.6, p=1)",
     "RandomHorizontalFlip(p=1)",
     "RandomVerticalFlip(p=1)",
     "ColorJitter(0.4, 0.4, 0.8, 0.3)",
@@ -37,9 +41,10 @@ def main() -> None:
     rows = -(-len(pictures) // COLUMNS)
     figure, cells = plt.subplots(rows, COLUMNS, figsize=(10, 2.6 * rows), layout="constrained")
     for cell in np.ravel(cells):
-        cell.set(xlim=(0, 200), ylim=(200, 0), aspect="equal")
         cell.axis("off")
     for cell, (caption, picture) in zip(np.ravel(cells), pictures.items(), strict=False):
+        side = max(200, *picture.shape)
+        cell.set(xlim=(0, side), ylim=(side, 0))
         cell.imshow(picture)
         cell.set_title(caption, fontsize=9)
     figure.savefig(OUTPUT, dpi=90)
