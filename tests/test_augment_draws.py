@@ -123,3 +123,9 @@ def test_a_gpu_draws_the_cpus_bits(rng):
         key = jax.device_put(KEY, jax.devices(platform)[0])
         drawn.append(jax.device_get(view.sample(key, (len(sizes), 4000, 4000, 3), sizes)))
     jax.tree.map(np.testing.assert_array_equal, *drawn)
+
+
+def test_products_in_a_users_draw_have_full_precision():
+    view = A.Compose([A.Warp(lambda key, _: jax.random.normal(key, (3, 3)) @ np.eye(3))])
+    program = jax.make_jaxpr(lambda key: view.sample(key, (4, 4, 3)))(jax.random.key(0))
+    assert "Precision.HIGHEST" in str(program)
