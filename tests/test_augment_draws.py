@@ -127,5 +127,5 @@ def test_a_gpu_draws_the_cpus_bits(rng):
 
 def test_products_in_a_users_draw_have_full_precision():
     view = A.Compose([A.Warp(lambda key, _: jax.random.normal(key, (3, 3)) @ np.eye(3))])
-    program = jax.make_jaxpr(lambda key: view.sample(key, (4, 4, 3)))(jax.random.key(0))
+    program = jax.make_jaxpr(lambda key: view.sample(key, (4, 4, 3)))(KEY)
     assert "Precision.HIGHEST" in str(program)
