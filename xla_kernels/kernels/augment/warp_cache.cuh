@@ -6,6 +6,7 @@
 
 #include "common/arithmetic.cuh"
 #include "kernels/augment/warp_canvas.cuh"
+#include "kernels/augment/word_filter.cuh"
 
 namespace jaxops::augment {
 
@@ -167,30 +168,12 @@ class ByteCache : public BoxCache<uint32_t, 64> {
     if constexpr (kTaps == 1) {
 #pragma unroll
       for (int c = 0; c < kChannels; ++c) pixel[c] = color::byte_to_unit(*taps, c);
-    } else if constexpr (kTaps == 2) {
-      // One instruction weighs two bytes, by 16 bits each. Its sum's bits are a subnormal float.
-      constexpr uint32_t kWhole = 0xffff;
-      const uint32_t far = __float_as_uint(fmaf(x.fraction, kWhole, color::kIntegerBias));
-      const uint32_t across = (far - __float_as_uint(color::kIntegerBias)) * kWhole + kWhole;
-      const auto down = tap_weights<2, T>(y.fraction, 0x1p149 / kWhole / 255);
-#pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        const uint32_t left = taps[row * kPitch], right = taps[row * kPitch + 1];
-#pragma unroll
-        for (int c = 0; c < kChannels; ++c) {
-          const uint32_t pairs = __byte_perm(left, right, c < 2 ? 0x5140 : 0x7362);
-          const T sum =
-              __uint_as_float(c % 2 ? __dp2a_hi(across, pairs, 0u) : __dp2a_lo(across, pairs, 0u));
-          pixel[c] = row ? fmaf(down.values[1], sum, pixel[c]) : down.values[0] * sum;
-        }
-      }
+    } else if constexpr (kTaps == 2 || kChannels > 1) {
+      const auto read = [&](int row, int column) { return taps[row * kPitch + column]; };
+      filter_words<kTaps>(x.fraction, y.fraction, read, pixel);
     } else {
-      const auto read = [&](int row, int column, T(&values)[kChannels]) {
-        const uint32_t word = taps[row * kPitch + column];
-#pragma unroll
-        for (int c = 0; c < kChannels; ++c) {
-          values[c] = __uint_as_float(kChannels == 1 ? word : __byte_perm(word, 0, 0x4440 + c));
-        }
+      const auto read = [&](int row, int column, T(&values)[1]) {
+        values[0] = __uint_as_float(taps[row * kPitch + column]);
       };
       weigh_taps(tap_weights<kTaps, T>(x.fraction, kByteFactorAcross),
                  tap_weights<kTaps, T>(y.fraction, kByteFactorDown), read, pixel);

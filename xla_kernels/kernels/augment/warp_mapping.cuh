@@ -36,13 +36,15 @@ __device__ __forceinline__ void with_taps(Filter filter, Visit visit) {
 // How many taps come before the pixel at or before a point.
 __device__ inline int taps_before(Filter filter) { return filter == Filter::kCubic; }
 
+constexpr float kSignedBias = 1.5f * color::kIntegerBias;  // It leaves room for negative numbers.
+
 template <class T>
 struct Floor {
   __device__ explicit Floor(T x) {
     if constexpr (std::is_same_v<T, float>) {
-      constexpr float kBias = 1.5f * color::kIntegerBias;  // It leaves room for negative numbers.
-      const float biased = __fadd_rd(x, kBias);
-      whole = __float_as_int(biased) - __float_as_int(kBias), fraction = x - (biased - kBias);
+      const float biased = __fadd_rd(x, kSignedBias);
+      whole = __float_as_int(biased) - __float_as_int(kSignedBias),
+      fraction = x - (biased - kSignedBias);
     } else {
       whole = floor(x), fraction = x - whole;
     }
