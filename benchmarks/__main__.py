@@ -4,6 +4,7 @@ import argparse
 import importlib
 import importlib.util
 import json
+import os
 import platform
 import sys
 import time
@@ -105,6 +106,7 @@ def main() -> None:
     )
     parser.add_argument("--alone", action="store_true", help="time only the backend in use")
     options = parser.parse_args()
+    os.environ["KERAS_BACKEND"] = "jax"
 
     on_cpu = jax.default_backend() == "cpu"
     shrink = CPU_SHRINK if on_cpu else 1

@@ -2,10 +2,19 @@
 
 import re
 
-from benchmarks import augment, color, compression, geometry, one_hot, scalar, space_to_batch
+from benchmarks import (
+    augment,
+    color,
+    compression,
+    geometry,
+    one_hot,
+    scalar,
+    space_to_batch,
+    supervised,
+)
 from benchmarks.row import Row
 
-FAMILIES = (augment, geometry, color, one_hot, space_to_batch, scalar, compression)
+FAMILIES = (augment, supervised, geometry, color, one_hot, space_to_batch, scalar, compression)
 
 
 def rows_matching(pattern: str, shrink: int) -> list[Row]:

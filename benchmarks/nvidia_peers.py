@@ -139,6 +139,13 @@ def _cvcuda_affine(cv: Any, images: Any, matrices: Any, *, interpolation: str) -
     return _CvCuda(cv, images, images.shape[1:3]).warp(inverses, interpolation)
 
 
+def _cvcuda_tone(cv: Any, images: Any, *, name: str, args: Sequence[Any]) -> Call:
+    source = cv.as_tensor(images, "NHWC")
+    if name == "equalize":
+        return partial(cv.histogrameq_into, cv.as_tensor(images.clone(), "NHWC"), source)
+    return partial(getattr(importlib.import_module(f"{CVCUDA}.tv"), name), source, *args)
+
+
 def _dali_source(dali: Any, batch: Any, layout: str | None = None) -> Any:
     # Given any tensor, DALI asks torch for a CUDA stream.
     data, device = (batch, "gpu") if batch.is_cuda else (batch.numpy(), "cpu")
@@ -206,6 +213,25 @@ def _dali_rotation(dali: Any, _: Any, images: Any) -> Call:
     return _dali_call(dali, images, graph)
 
 
+def _dali_policy(dali: Any, _: Any, images: Any, *, is_trivial: bool) -> Call:
+    """It erases before it normalises, and draws the box's sides apart."""
+    fn, package = dali.fn, f"{DALI}.auto_aug"
+    if is_trivial:
+        policy = importlib.import_module(f"{package}.trivial_augment").trivial_augment_wide
+    else:
+        rand_augment = importlib.import_module(f"{package}.rand_augment").rand_augment
+        policy = partial(rand_augment, n=2, m=9, shape=np.array([SIDE, SIDE]))
+
+    def graph(x: Any) -> Any:
+        x = policy(fn.random_resized_crop(x, size=[SIDE, SIDE]))
+        corner, sides = (fn.random.uniform(range=span, shape=2) for span in ([0, 0.5], [0.15, 0.5]))
+        sides = sides * fn.random.coin_flip(probability=0.25)
+        x = fn.erase(x, anchor=corner, shape=sides, normalized=True, axis_names="HW")
+        return _dali_normalize(dali, x, mirror=fn.random.coin_flip())
+
+    return _dali_call(dali, images, graph)
+
+
 def _dali_affine(dali: Any, images: Any, matrices: Any, *, interpolation: str) -> Call:
     mode = {"nearest": dali.types.INTERP_NN, "bilinear": dali.types.INTERP_LINEAR}[interpolation]
     top_rows = matrices.cpu().inverse().to(matrices.device)[:, :2].contiguous()
@@ -224,6 +250,16 @@ def peers(*, whole: bool) -> dict[str, SetUp]:
 def rotation_peers() -> dict[str, SetUp]:
     """A random resized crop, a bilinear rotation within 30° and normalisation, likewise."""
     return {CVCUDA: _cvcuda_rotation, DALI: _dali_rotation}
+
+
+def policy_peers(*, is_trivial: bool) -> dict[str, SetUp]:
+    """A crop, a flip, TrivialAugmentWide or RandAugment(2, 9), normalisation and erasing."""
+    return {DALI: partial(_dali_policy, is_trivial=is_trivial)}
+
+
+def tone_peers(name: str, *args: Any) -> dict[str, SetUp]:
+    """The op of that name in torchvision, on uint8 images."""
+    return {CVCUDA: partial(_cvcuda_tone, name=name, args=args)}
 
 
 def affine_peers(interpolation: str) -> dict[str, SetUp]:

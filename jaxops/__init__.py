@@ -10,7 +10,9 @@ from jaxops._src.color.ops import (
     adjust_saturation,
     color_jitter,
     hsv_to_rgb,
+    invert,
     normalize,
+    posterize,
     rgb_to_grayscale,
     rgb_to_hsv,
     solarize,
@@ -20,6 +22,7 @@ from jaxops._src.geometry.resized_crop import resized_crop
 from jaxops._src.geometry.warp import warp
 from jaxops._src.one_hot import one_hot
 from jaxops._src.space_to_batch import batch_to_space, required_paddings, space_to_batch
+from jaxops._src.tone.ops import adjust_sharpness, autocontrast, equalize
 
 __version__ = "0.1.0"
 
@@ -30,14 +33,19 @@ __all__ = [
     "adjust_gamma",
     "adjust_hue",
     "adjust_saturation",
+    "adjust_sharpness",
     "augment",
+    "autocontrast",
     "batch_to_space",
     "color_jitter",
     "compression",
+    "equalize",
     "gaussian_blur",
     "hsv_to_rgb",
+    "invert",
     "normalize",
     "one_hot",
+    "posterize",
     "required_paddings",
     "resized_crop",
     "rgb_to_grayscale",

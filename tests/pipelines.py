@@ -6,6 +6,7 @@ import numpy as np
 
 from tests.matrices import coordinate_errors, off_the_boundaries
 from tests.oracles import augment as oracle
+from tests.oracles import policy
 from tests.support import assert_within, random_image, x64_for
 
 KEY = jax.random.key(0)
@@ -53,7 +54,7 @@ def on_every_branch(params, rng):
     """Deals out coins and indices evenly, so that a small batch leaves no branch out."""
     for own in params.get("steps", ()):
         for name, count in [("on", 2), ("index", len(own.get("steps", ())))]:
-            if name in own:
+            if name in own and own[name].ndim == 1:
                 own[name][:] = rng.permutation(len(own[name])) % count
         on_every_branch(own, rng)
     return params
@@ -69,7 +70,9 @@ def expect(view, params, images):
         errors = [0]
 
         def before_warp(step, own, size):
-            if step.interpolation.startswith("nearest"):
+            if isinstance(step, oracle.POLICIES):
+                policy.move_off_ties(step, own, size)
+            elif step.interpolation.startswith("nearest"):
                 own["matrix"][:] = off_the_boundaries(own["matrix"], size)
             else:  # Noise changes by up to about 1 a pixel, along each axis.
                 errors.append(coordinate_errors(own["matrix"], size).sum(0).max())

@@ -246,7 +246,8 @@ def test_dm_pixs_blur(photos, backend):
     assert_close(jaxops.gaussian_blur(x, 1.7, kernel_size=9, padding="zeros"), theirs)
 
 
-OUR_OWN = {"ColorMatrix", "Compose", "ToneCurve", "Warp", "recipes"}
+OUR_OWN = {"ColorMatrix", "Compose", "Cutout", "TimmRandAugment", "ToneCurve", "Warp", "recipes"}
+OUR_OWN |= {"CutMix", "MixUp", "MixUpOrCutMix"}  # They are no steps here.
 
 
 @pytest.mark.parametrize("name", sorted(set(A.__all__) - OUR_OWN))

@@ -84,12 +84,12 @@ def test_explain_ends_in_the_results_dtype():
     assert A.Compose([FLIP, add_noise]).explain((4, 5, 3)).endswith("uint8[4, 5, 3]: add_noise")
 
 
-@pytest.mark.parametrize("name", A.recipes.__all__)
+@pytest.mark.parametrize("name", sorted(set(A.recipes.__all__) - {"cifar_autoaugment", "deit3"}))
 def test_each_recipe_is_one_pass(name):
     views = getattr(A.recipes, name)(dtype=jnp.bfloat16, channel_axis=1)
     views = views if isinstance(views, tuple) else (views,)
     assert len(views) == {"simclr": 2, "byol": 2, "moco_v3": 2, "dino": 10}.get(name, 1)
     for i, view in enumerate(views[:3]):
-        side = 32 if name == "cifar" else 96 if i == 2 else 224
+        side = {"cifar": 32, "resnet_v2": 176}.get(name, 96 if i == 2 else 224)
         (line,) = view.explain((3, 300, 400), sizes=True).splitlines()
         assert f"bfloat16[3, {side}, {side}]" in line

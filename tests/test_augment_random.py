@@ -1,7 +1,5 @@
 """Seeded random pipelines of every step: fused, they equal their steps one by one."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -31,6 +29,7 @@ DTYPES = [
 ]
 BATCH, MOST_SIDE, DEEPEST = 6, 70, 2
 SEEDS, SEEDS_OF_JNP = 200, 8
+TONE_SEEDS, TONE_SEEDS_OF_JNP = 120, 5
 
 # Their order and their shapes are those that a user would be warned of.
 pytestmark = pytest.mark.filterwarnings("ignore:.*(works on 0..1|is taken to have):UserWarning")
@@ -161,6 +160,60 @@ class Steps:
         return [self.to_size(size), *self.branch(size, last_size, DEEPEST)]
 
 
+class ToneSteps(Steps):
+    """Draws the steps that read more than a pixel, or its place, among the others."""
+
+    def color(self):
+        value = self.one_of("random", 0, self.rng.random(self.channels), -0.5)
+        return self.one_of(
+            super().color(),
+            A.RandomInvert(),
+            A.RandomAutocontrast(),
+            A.RandomAdjustSharpness(self.one_of(0, 0.4, 2)),
+            A.GaussianNoise(0.02, 0.1, self.rng.random() < 0.5),
+            A.RandomErasing(value=value),
+            A.Cutout(self.one_of(5, (30, 9)), 0.5, value),
+            *([A.Grayscale(self.channels)] if self.channels in (1, 3) else []),
+        )
+
+    def rounding(self, size, depth=0):
+        """Steps that round, and others that give them whole levels: a tie would be a jump."""
+        policies = [A.RandAugment(3, 20, fill=self.fill()), A.TrivialAugmentWide(), A.AutoAugment()]
+        policies.append(A.RandAugment.from_timm("rand-m7-n3-p0.7-mstd3", "nearest", self.fill()))
+        rounds = [A.RandomEqualize(), A.RandomPosterize(self.rng.integers(9))]
+        step = self.one_of(*rounds, *policies * (self.channels in (1, 3)))
+        crop = A.RandomCrop(size, 3, True, padding_mode="reflect")
+        if depth == DEEPEST:
+            return step
+        inner = self.rounding(size, depth + 1)
+        return self.one_of(
+            step,
+            A.RandomApply([inner]),
+            A.Compose([self.one_of(A.RandomVerticalFlip(), A.RandomInvert(), crop, inner), step]),
+            A.RandomChoice(
+                [inner, step, self.one_of(self.warp(), A.GaussianBlur(5), self.color())]
+            ),
+        )
+
+
+def tone_pipeline(seed):
+    rng = np.random.default_rng(seed)
+    channels, dtype = CHANNELS[seed % len(CHANNELS)], ["uint8", "float32", "uint8"][seed % 3]
+    draw = ToneSteps(rng, channels)
+    size = sides = draw.size()
+    steps = [draw.rounding(size)] * (seed % 5 < 3)
+    for part in range(2):
+        more, size = draw.run(size, rng.integers(1, 3), 0)
+        steps += more
+        if part == 0 and channels in (1, 3) and rng.random() < 0.4:
+            draw.channels = 4 - channels
+            steps.append(A.Grayscale(draw.channels))
+    results = ["float32", "bfloat16"] + [None] * ("Normalize" not in repr(steps))
+    view = A.Compose(steps, dtype=draw.one_of(*results), channel_axis=draw.one_of(-1, -3))
+    images = images_for(view, rng, (BATCH, *sides, channels), "uint8") // 2 + 60
+    return view, images if dtype == "uint8" else np.float32(images / 255)
+
+
 def random_pipeline(seed):
     """The pipeline, its images and their sizes. Formats take turns, so few seeds meet them all."""
     rng = np.random.default_rng(seed)
@@ -190,10 +243,18 @@ def random_pipeline(seed):
     return view, images, sizes
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(i, marks=[pytest.mark.sweep] * (i >= SEEDS_OF_JNP)) for i in range(SEEDS)],
-)
+def each_seed(count, of_jnp):
+    seeds = [pytest.param(i, marks=[pytest.mark.sweep] * (i >= of_jnp)) for i in range(count)]
+    return pytest.mark.parametrize("seed", seeds)
+
+
+@each_seed(TONE_SEEDS, TONE_SEEDS_OF_JNP)
+def test_random_pipelines_with_tones_equal_their_steps_one_by_one(seed, backend, rng):
+    view, images = tone_pipeline(seed)
+    check(view, images, params=on_every_branch(drawn(view, images), rng))
+
+
+@each_seed(SEEDS, SEEDS_OF_JNP)
 def test_random_pipelines_equal_their_steps_one_by_one(seed, backend, rng):
     view, images, sizes = random_pipeline(seed)
     check(view, images, params=on_every_branch(drawn(view, images, sizes), rng))
@@ -202,5 +263,6 @@ def test_random_pipelines_equal_their_steps_one_by_one(seed, backend, rng):
 def test_the_seeds_meet_every_step():
     """A new step belongs in `Steps`."""
     text = "".join(repr(random_pipeline(seed)[0]) for seed in range(SEEDS))
-    steps = itertools.filterfalse(str.islower, A.__all__)
+    text += "".join(repr(tone_pipeline(seed)[0]) for seed in range(TONE_SEEDS))
+    steps = [name for name in A.__all__ if hasattr(getattr(A, name), "_record")]
     assert [name for name in steps if f" {name}(" not in text] == []

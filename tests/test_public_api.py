@@ -22,7 +22,7 @@ CORE = [
     "lowering",
     "primitive",
 ]
-BUILT_ON = {"augment": ["color", "geometry"]}
+BUILT_ON = {"tone": ["color", "geometry"], "augment": ["color", "geometry", "one_hot", "tone"]}
 
 
 def public(owner=jaxops, prefix="jaxops"):

@@ -4,11 +4,14 @@ import importlib
 
 import pytest
 
-from jaxops._src.augment import scheduler, stage
+from jaxops._src.augment import mix, policy, scheduler, stage_call
 from jaxops._src.color import kernel_layout, kinds
 from jaxops._src.compression import threshold
 from jaxops._src.geometry import blur, filters, gaussian, sizes, window
+from jaxops._src.lowering import WORKSPACE_ALIGNMENT
 from jaxops._src.space_to_batch import MAX_SPATIAL_AXES
+from jaxops._src.tone.channel import TONE_OPS
+from jaxops._src.tone.ops import MAX_CHANNELS
 from tests.support import need
 
 
@@ -27,9 +30,16 @@ def test_python_and_the_kernels_have_the_same_numbers():
         "max radius": gaussian.MAX_FUSED_RADIUS,
         "max adjustments": scheduler.MAX_ADJUSTMENTS,
         "max turns": scheduler.MAX_TURNS,
-        "canvas alignment": stage.CANVAS_ALIGNMENT,
-        "patch rows": stage.PATCH[0],
-        "patch columns": stage.PATCH[1],
+        "workspace alignment": WORKSPACE_ALIGNMENT,
+        **{f"tone {name}": op.code for name, op in TONE_OPS.items()},
+        **{f"{name} words": op.words for name, op in TONE_OPS.items() if op.words},
+        "max tone channels": MAX_CHANNELS,
+        **{f"policy {name}": code for name, code in policy.SLOT_OPS.items()},
+        "max slots": policy.MAX_SLOTS,
+        "max enhancement": policy.MAX_ENHANCEMENT,
+        "max mixed row": mix.MAX_ROW,
+        "patch rows": stage_call.PATCH[0],
+        "patch columns": stage_call.PATCH[1],
         "pixels per partial sum": kernel_layout._PIXELS_PER_PARTIAL_SUM,
         "max spatial axes": MAX_SPATIAL_AXES,
         "most marks": threshold._MOST_MARKS,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -48,6 +49,20 @@ def from_unit(values: Array, dtype: np.dtype) -> Array:
     if np.dtype(dtype) in TOP_LEVELS:
         values = jnp.clip(values, 0, 1) * TOP_LEVELS[np.dtype(dtype)] + 0.5
     return values.astype(dtype)
+
+
+def to_levels(values: Array) -> Array:
+    """The nearest of 256 levels, as uint8. NaN gives 0."""
+    return jnp.round(jnp.where(values > 0, jnp.minimum(values, 1), 0) * 255).astype(jnp.uint8)
+
+
+@jax.custom_jvp
+def with_tangent_of(values: Array, stand_in: Array) -> Array:
+    """`values`, with the derivatives of `stand_in`."""
+    return values
+
+
+with_tangent_of.defjvp(lambda primals, tangents: (with_tangent_of(*primals), tangents[1]))
 
 
 class Image:

@@ -13,6 +13,9 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
+# In bytes. A handler aligns each part of a workspace to this, so each needs as much to spare.
+WORKSPACE_ALIGNMENT = 16
+
 
 @dataclasses.dataclass(frozen=True)
 class KernelCall:

@@ -181,19 +181,31 @@ def sum_to(cotangent: Array, aval: ShapedArray) -> Array:
 
 
 def map_examples(function: Callable[..., Any], batch_rank: int, *args: Any) -> Any:
-    """Maps jnp code over the first axes of all arguments, and keeps those axes sharded.
-
-    Explicit mesh axes are automatic meanwhile: under vmap, they fail on gathers and on stacks of
-    mapped and unmapped arrays.
-    """
+    """Maps jnp code over the first axes of all arguments, and keeps those axes sharded."""
     for _ in range(batch_rank):
         function = jax.vmap(function)
-    avals = [jax.typeof(x) for x in jax.tree.leaves(args)]
+    return with_automatic_axes(function, batch_rank, args)(*args)
+
+
+def with_automatic_axes(
+    function: Callable[..., Any], batch_rank: int, batched: Any
+) -> Callable[..., Any]:
+    """Makes explicit mesh axes automatic in `function`, and shards its results as `batched` are.
+
+    Under vmap, explicit axes fail on gathers and on stacks of mapped and unmapped arrays.
+    """
+    avals = [jax.typeof(x) for x in jax.tree.leaves(batched)]
     if (mesh := _explicit_mesh(avals)) is None:
-        return function(*args)
+        return function
     spec = jax.P(*_batch_spec(avals, batch_rank))
-    with jax.sharding.use_abstract_mesh(mesh):
-        return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=spec)(*args)
+
+    def run(*args: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(mesh):
+            return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=spec)(
+                *args
+            )
+
+    return run
 
 
 def _explicit_mesh(avals: Sequence[ShapedArray]) -> Any:

@@ -1,37 +1,74 @@
 """Augmentation pipelines with torchvision's steps, merged into the fewest passes over memory."""
 
 from jaxops._src.augment.compose import Compose
+from jaxops._src.augment.mixing import CutMix, MixUp, MixUpOrCutMix
 from jaxops._src.augment.steps.blur import GaussianBlur
-from jaxops._src.augment.steps.colors import ColorJitter, Normalize, RandomGrayscale, RandomSolarize
+from jaxops._src.augment.steps.colors import (
+    ColorJitter,
+    Grayscale,
+    Normalize,
+    RandomGrayscale,
+    RandomSolarize,
+)
 from jaxops._src.augment.steps.containers import RandomApply, RandomChoice
 from jaxops._src.augment.steps.crops import CenterCrop, Pad, RandomCrop
 from jaxops._src.augment.steps.custom import ColorMatrix, ToneCurve, Warp
 from jaxops._src.augment.steps.flips import RandomHorizontalFlip, RandomVerticalFlip
+from jaxops._src.augment.steps.noise import Cutout, GaussianNoise, RandomErasing
+from jaxops._src.augment.steps.policies import (
+    AutoAugment,
+    RandAugment,
+    TimmRandAugment,
+    TrivialAugmentWide,
+)
 from jaxops._src.augment.steps.resizes import RandomResizedCrop, Resize
+from jaxops._src.augment.steps.tones import (
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomInvert,
+    RandomPosterize,
+)
 from jaxops._src.augment.steps.warps import RandomAffine, RandomPerspective, RandomRotation
 from jaxops.augment import recipes
 
 __all__ = [
+    "AutoAugment",
     "CenterCrop",
     "ColorJitter",
     "ColorMatrix",
     "Compose",
+    "CutMix",
+    "Cutout",
     "GaussianBlur",
+    "GaussianNoise",
+    "Grayscale",
+    "MixUp",
+    "MixUpOrCutMix",
     "Normalize",
     "Pad",
+    "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
+    "RandomAutocontrast",
     "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
+    "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
     "RandomPerspective",
+    "RandomPosterize",
     "RandomResizedCrop",
     "RandomRotation",
     "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
+    "TimmRandAugment",
     "ToneCurve",
+    "TrivialAugmentWide",
     "Warp",
     "recipes",
 ]

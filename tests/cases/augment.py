@@ -76,5 +76,15 @@ CASES = [
         ],
         "float32",
     ),
+    _case(
+        "policy",
+        [
+            A.RandomCrop((5, 6)),
+            A.RandomApply([A.AutoAugment()], 0.9),
+            A.Normalize(MEAN, STD),
+            A.RandomErasing(0.8, value="random"),
+        ],
+        "uint8",
+    ),
 ]
 REFUSALS = []

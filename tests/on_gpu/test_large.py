@@ -83,6 +83,22 @@ def test_warp(dtype, channel_axis, rng):
     check_repeats(lambda x: jaxops.warp(x, matrix, channel_axis=channel_axis), image)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16"])
+def test_tone_ops_and_mixing(dtype, rng):
+    images = random_image(rng, (2, 101, 103, 3), dtype)
+    check_repeats(jaxops.equalize, images)
+    check_repeats(jaxops.autocontrast, images)
+    check_repeats(lambda x: jaxops.adjust_sharpness(x, 1.7), images)
+    params = {"weight": 0.3, "box": (10, 20, 30, 40)}
+    check_repeats(lambda x: A.MixUp(num_classes=2).apply(params, x, [0, 1])[0], images)
+
+
+def test_a_policy(rng):
+    view = A.Compose([A.RandAugment(4, interpolation="bicubic"), A.RandomErasing(value="random")])
+    images = random_image(rng, (7, 101, 103, 3), "uint8")
+    check_repeats(lambda x: view(jax.random.key(0), x), images)
+
+
 @pytest.mark.parametrize("kernel_size", [5, 35])
 def test_blur(kernel_size, rng):
     image = random_image(rng, (101, 103, 4), "uint8")

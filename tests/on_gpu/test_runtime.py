@@ -59,6 +59,14 @@ _BRANCHING = A.Compose(
         A.RandomApply([A.Resize(9), A.Resize(64)]),
     ]
 )
+_TONES = A.Compose(
+    [
+        A.RandomResizedCrop((61, 67)),
+        A.RandAugment.from_timm("rand-n3-p0.8", "random"),
+        A.RandomChoice([A.RandomEqualize(1), A.RandomAutocontrast(1), A.RandomAdjustSharpness(2)]),
+        A.GaussianNoise(),
+    ]
+)
 # The scalar ops of one family share a kernel.
 SOME_CASES = [
     case
@@ -70,6 +78,8 @@ JOBS = [
     Job("hue_derivatives", _hue_derivatives, _photos("float32")),
     Job("standard_view", partial(standard_view(64), np.uint32([0, 1])), _photos("uint8")),
     Job("branches", partial(_BRANCHING, np.uint32([0, 1])), _photos("uint8")),
+    Job("tones", partial(_TONES, np.uint32([0, 1])), _photos("uint8")),
+    Job("equalize_in_parts", jaxops.equalize, _photos("uint8", side=200)),
     Job("wide_blur", partial(jaxops.gaussian_blur, sigma=5, kernel_size=41), _photos("float16")),
     *(
         Job(

@@ -4,9 +4,10 @@ import jax
 import numpy as np
 
 from jaxops import augment as A
-from tests.oracles import color, geometry, warp
+from tests.oracles import color, geometry, noise, policy, tone, warp
 
 LEVELS = {"uint8": 255, "uint16": 65535}
+POLICIES = A.RandAugment | A.TimmRandAugment | A.TrivialAugmentWide | A.AutoAugment
 _WARPS = A.RandomAffine | A.RandomRotation | A.RandomPerspective | A.Warp
 
 
@@ -44,6 +45,14 @@ def _is_function(step):
     return not type(step).__module__.startswith("jaxops")
 
 
+def _leaves_unit_range(step):
+    if isinstance(step, A.RandomErasing | A.Cutout):
+        return step.value == "random" or not all(0 <= x <= 1 for x in step.value)
+    if isinstance(step, A.GaussianNoise):
+        return not step.clip
+    return isinstance(step, A.Normalize | A.ColorMatrix | A.ToneCurve) or _is_function(step)
+
+
 class _Walk:
     def __init__(self, has_levels, channel_axis, before_warp):
         self.clips, self.channel_axis, self.before_warp = has_levels, channel_axis, before_warp
@@ -72,6 +81,10 @@ class _Walk:
         self.clips = after
         return result
 
+    def policy(self, x, step, params):
+        self.before_warp(step, params, x.shape[:2])
+        return policy.run(step, params, tone.levels_of(x)) / 255
+
     def jitter(self, x, step, params):
         functions = [color.brightness, color.contrast, color.saturation]
         for turn in dict.fromkeys(params["order"].tolist()):
@@ -86,14 +99,16 @@ class _Walk:
 
     def run(self, step, params, x, on=True):
         """Steps that are off are walked too: they count in whether bicubic clips."""
-        on = on and params.get("on", True)
+        on = on and (isinstance(step, POLICIES) or params.get("on", True))
         if isinstance(step, A.Compose | A.RandomApply):
             for inner, own in zip(step.transforms, params["steps"], strict=True):
                 x = self.run(inner, own, x, on)
             return x
         if isinstance(step, A.RandomChoice):
             return self.choice(x, step, params, on)
-        if isinstance(step, A.Normalize | A.ColorMatrix | A.ToneCurve) or _is_function(step):
+        if isinstance(step, POLICIES):
+            return self.policy(x, step, params) if on else x
+        if _leaves_unit_range(step):
             self.clips = False
         return self.one_step(step, params, x) if on else x
 
@@ -124,6 +139,24 @@ class _Walk:
                 return self.jitter(x, step, params)
             case A.RandomGrayscale():
                 return np.broadcast_to(color.grayscale(x), x.shape)
+            case A.Grayscale():
+                return np.broadcast_to(color.grayscale(x), (*x.shape[:2], step.num_output_channels))
+            case A.RandomInvert():
+                return 1 - x
+            case A.RandomPosterize():
+                return tone.posterize(x, step.bits)
+            case A.RandomEqualize():
+                return tone.equalize(x)
+            case A.RandomAutocontrast():
+                return tone.autocontrast(x, slack=1e-5)
+            case A.RandomAdjustSharpness():
+                return tone.adjust_sharpness(x, step.sharpness_factor)
+            case A.GaussianNoise():
+                x = x + step.mean + step.sigma * noise.normal(params["key"], x.shape)
+                return x.clip(0, 1) if step.clip else x
+            case A.RandomErasing() | A.Cutout():
+                value = noise.normal(params["key"], x.shape) if "key" in params else step.value
+                return np.where(noise.is_in_box(params["box"], x.shape), value, x)
             case A.RandomSolarize():
                 return color.solarize(x, step.threshold)
             case A.Normalize():

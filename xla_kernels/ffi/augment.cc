@@ -1,5 +1,5 @@
-// The handler of a pipeline's stage. stage.py describes its operands, and writes its attributes.
-#include <memory>
+// The handler of a pipeline's stage. stage.py describes its operands, and stage_call.py writes its
+// attributes.
 #include <string>
 
 #include "ffi/format_0_1.h"
@@ -62,7 +62,7 @@ class Record {
 void read_colors(StageCall& call, const Record& record, bool is_after) {
   const auto rows = call.attributes.rows<8>(is_after ? "after" : "before");
   for (const auto& row : rows) {
-    color::Adjustment adjustment = {numbered(row[0], color::Kind::kToneCurve), row[1] != 0};
+    color::Adjustment adjustment = {numbered(row[0], color::Kind::kNoise), row[1] != 0};
     for (int i = 0; i < 2; ++i) {
       const int64_t offset = row[2 + 3 * i], length = row[3 + 3 * i], per_channel = row[4 + 3 * i];
       if (length > 0) adjustment.parameters[i] = record.floats(offset, length, per_channel);
@@ -72,6 +72,8 @@ void read_colors(StageCall& call, const Record& record, bool is_after) {
     require(adjustment.kind != color::Kind::kToneCurve || first.length >= 2, "two knots or more");
     require(adjustment.kind != color::Kind::kNormalize || (first.data && second.data),
             "a mean and a deviation");
+    require(adjustment.kind < color::Kind::kErase || (first.length == 6 && second.length == 2),
+            "a box, a mean and keys");
     call.add_adjustment(adjustment, is_after);
   }
   Parameter& order = call.stage.colors.orders[is_after];
@@ -93,39 +95,68 @@ void read_warp(StageCall& call, const Record& record) {
   require(canvas.size() == 1 && std::min(canvas[0][0], canvas[0][1]) > 0 &&
               std::max(canvas[0][0], canvas[0][1]) <= kMaxSide,
           "a canvas");
+  call.stage.detour.kind = Detour::kWarp;
   Warp& warp = call.stage.warp;
-  warp = {record.floats("matrix", 9),
-          record.per_channel("warp_fill"),
-          record.integers("placement", 4),
-          record.integers("warp", 1),
-          int(canvas[0][0]),
-          int(canvas[0][1])};
+  warp = {record.floats("matrix", 9), record.per_channel("detour_fill"),
+          record.integers("placement", 4), int(canvas[0][0]), int(canvas[0][1])};
   require(warp.matrix.data && warp.fill.data, "a warp's matrix and fill");
   for (size_t i = 0; i < rows.size(); ++i) {
     warp.interpolations[i] = {numbered(rows[i][0], Filter::kCubic), rows[i][1] != 0};
   }
 }
 
-// Gives the start of the workspace to a warp's canvas, if that has to be drawn, and returns the
-// rest.
-DeviceArray place_canvas(StageCall& call, DeviceArray workspace) {
+void read_policy(StageCall& call, const Record& record) {
+  const auto rows = call.attributes.rows<2>("policy");
+  if (rows.empty()) return;
+  const auto [slots, filters] = rows[0];
+  require(1 <= slots && slots <= kMaxSlots && call.stage.channels == 3,
+          "a policy of fewer slots, on RGB");
+  Policy& policy = call.stage.policy;
+  policy = {record.integers("ops", slots),
+            record.floats("amounts", slots),
+            record.floats("matrices", 6 * slots),
+            record.per_channel("detour_fill"),
+            int(slots),
+            filters != 0};
+  require(policy.ops.data && policy.amounts.data && policy.matrices.data && policy.fill.data,
+          "a policy's parameters");
+  call.stage.detour.kind = Detour::kPolicy;
+}
+
+void read_tones(StageCall& call, const Record& record) {
   Stage& stage = call.stage;
-  Warp& warp = stage.warp;
-  const int64_t value_bytes = call.attributes.get<int64_t>("canvas_value_bytes");
-  if (!warp.matrix.data) return workspace;
-  if (value_bytes == 0) {
-    require(warp.canvas_height <= stage.in.height && warp.canvas_width <= stage.in.width,
-            "a canvas within the image");
-    return workspace;
+  for (const auto [op] : call.attributes.rows<1>("tones")) {
+    stage.tones.ops |= 1 << int(numbered(op, tone::Op::kSharpness));
+    stage.tones.amount = record.floats("amounts", 1);
+    require(stage.tones.amount.data && stage.channels <= tone::kMaxInterleaved,
+            "an amount, and fewer channels");
+    stage.detour.kind = Detour::kTones;
   }
-  const DType dtype = value_bytes == 2 ? DType::kUint16 : DType::kFloat32;
-  warp.canvas = canvas_like(stage.in, stage.channels, dtype, warp.canvas_height, warp.canvas_width);
-  const int64_t floats = stage.images * warp.canvas.image_stride * size_of(dtype) / sizeof(float);
-  size_t bytes = workspace.size * sizeof(float);
-  warp.canvas.data = std::align(kCanvasAlignment, floats * sizeof(float), workspace.data, bytes);
-  require(warp.canvas.data, "a larger workspace");
-  return {static_cast<float*>(workspace.data) + floats, workspace.dtype,
-          int64_t(bytes / sizeof(float)) - floats};
+}
+
+// Gives the start of the workspace to the detour, and returns the rest.
+DeviceArray place_canvases(StageCall& call, Workspace workspace) {
+  Stage& stage = call.stage;
+  Detour& detour = stage.detour;
+  if (detour.kind == Detour::kNone) return workspace.rest();
+  const int64_t value_bytes = call.attributes.get<int64_t>("canvas_value_bytes");
+  const bool warps = detour.kind == Detour::kWarp;
+  const int height = warps ? stage.warp.canvas_height : stage.out.height;
+  const int width = warps ? stage.warp.canvas_width : stage.out.width;
+  if (warps && value_bytes == 0) {
+    require(height <= stage.in.height && width <= stage.in.width, "a canvas within the image");
+    return workspace.rest();
+  }
+  const DType narrow = warps ? DType::kUint16 : DType::kUint8;
+  const bool is_narrow = value_bytes == size_of(narrow) || detour.kind == Detour::kPolicy;
+  detour.canvas = canvas_for(stage, is_narrow ? narrow : DType::kFloat32, height, width);
+  const int64_t bytes = stage.images * detour.canvas.image_stride * size_of(detour.canvas.dtype);
+  detour.canvas.data = workspace.take(bytes);
+  if (warps) return workspace.rest();
+  if (detour.kind == Detour::kTones || stage.policy.slots > 1) detour.spare = workspace.take(bytes);
+  detour.tallies =
+      workspace.take(stage.images * stage.channels * tone::kEqualizeWords * sizeof(uint32_t));
+  return workspace.rest();
 }
 
 std::vector<Images> read_sources(StageCall& call) {
@@ -138,7 +169,7 @@ std::vector<Images> read_sources(StageCall& call) {
     const ffi::AnyBuffer source = call.operands.next();
     Images& images = sources.emplace_back(call.images_of(source));
     require(images.dtype == DType::kFloat32 && images.height == sources[0].height &&
-                images.width == sources[0].width,
+                images.width == sources[0].width && images.image_stride == sources[0].image_stride,
             "further sources of float32, and of the first one's size");
     images.image_stride = example_stride(source, call.batch_rank, call.images);
   }
@@ -162,9 +193,12 @@ cudaError_t augment_pass(cudaStream_t stream, ffi::Dictionary attributes, ffi::A
   stage.geometry = {record.integers("window", 2 * kWindowFields), record.per_channel("fill")};
   read_colors(call, record, false);
   read_blur(call, record);
+  stage.detour.drawn = record.integers("detour", 1);
   read_warp(call, record);
+  read_policy(call, record);
+  read_tones(call, record);
   read_colors(call, record, true);
-  const DeviceArray workspace = place_canvas(call, call.workspace(rest));
+  const DeviceArray workspace = place_canvases(call, Workspace(call.workspace(rest)));
 
   // Each route has launches of its own, so that within a kernel the way to read is a constant.
   const std::vector<Images> sources = read_sources(call);
@@ -177,7 +211,8 @@ cudaError_t augment_pass(cudaStream_t stream, ffi::Dictionary attributes, ffi::A
     if (const cudaError_t status = run_stage(stream, stage, workspace)) return status;
     ++stage.route.number;
   }
-  return cudaSuccess;
+  if (stage.detour.kind == Detour::kPolicy) return run_policy(stream, stage);
+  return stage.detour.kind == Detour::kTones ? run_tones(stream, stage) : cudaSuccess;
 }
 
 JAXOPS_HANDLER(augment_pass, bind_image_and_more());

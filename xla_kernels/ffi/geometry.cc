@@ -42,6 +42,7 @@ cudaError_t warp(cudaStream_t stream, ffi::Dictionary attributes, Buffer image,
                  ffi::RemainingArgs operands, Result out, ffi::RemainingRets) {
   StageCall call(attributes, image, operands, *out);
   call.require_small_sides();
+  call.stage.detour.kind = Detour::kWarp;
   Warp& its = call.stage.warp;
   its.matrix = call.whole_parameter(call.compute, 9);
   its.fill = call.parameter(call.operands.next(), call.compute, call.stage.channels);

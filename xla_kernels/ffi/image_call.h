@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -44,6 +45,29 @@ struct ImageCall {
 
   int64_t batch_rank, images;
   DType compute;
+};
+
+// Deals out scratch memory. Python adds this many bytes to each part that an example needs.
+constexpr int kWorkspaceAlignment = 16;
+
+class Workspace {
+ public:
+  explicit Workspace(DeviceArray all)
+      : next_(all.data), bytes_(all.size * size_of(all.dtype)), dtype_(all.dtype) {}
+
+  void* take(size_t bytes) {
+    void* taken = std::align(kWorkspaceAlignment, bytes, next_, bytes_);
+    require(taken, "a larger workspace");
+    next_ = static_cast<char*>(next_) + bytes, bytes_ -= bytes;
+    return taken;
+  }
+
+  DeviceArray rest() const { return {next_, dtype_, int64_t(bytes_ / size_of(dtype_))}; }
+
+ private:
+  void* next_;
+  size_t bytes_;
+  DType dtype_;
 };
 
 // For a handler that reads its attributes, `batch_rank` among them, and further buffers by itself.
@@ -113,7 +137,7 @@ inline color::AdjustmentList read_adjustments(const ImageCall& call, int64_t cha
   for (const auto& [kind, clip, parameters] : rows) {
     require(parameters <= 2, "fewer parameters");
     color::Adjustment& adjustment = list.adjustments[list.count++];
-    adjustment = {numbered(kind, color::Kind::kNormalize), clip != 0};
+    adjustment = {numbered(kind, color::Kind::kPosterize), clip != 0};
     means += color::needs_mean(adjustment.kind);
     for (int i = 0; i < parameters; ++i) {
       adjustment.parameters[i] = call.parameter(operands.next(), call.compute, channels);

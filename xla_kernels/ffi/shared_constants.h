@@ -3,8 +3,10 @@
 
 #include <utility>
 
+#include "ffi/image_call.h"
 #include "kernels/augment/stage.h"
 #include "kernels/compression/compression.h"
+#include "kernels/mix.h"
 #include "kernels/space_to_batch/space_to_batch.h"
 
 namespace jaxops {
@@ -23,8 +25,34 @@ constexpr std::pair<const char*, int> kSharedConstants[] = {
     {"kind rgb_to_hsv", int(color::Kind::kRgbToHsv)},
     {"kind hsv_to_rgb", int(color::Kind::kHsvToRgb)},
     {"kind normalize", int(color::Kind::kNormalize)},
+    {"kind posterize", int(color::Kind::kPosterize)},
     {"kind color_matrix", int(color::Kind::kColorMatrix)},
     {"kind tone_curve", int(color::Kind::kToneCurve)},
+    {"kind erase", int(color::Kind::kErase)},
+    {"kind erase_with_noise", int(color::Kind::kEraseWithNoise)},
+    {"kind noise", int(color::Kind::kNoise)},
+    {"tone equalize", int(tone::Op::kEqualize)},
+    {"tone autocontrast", int(tone::Op::kAutocontrast)},
+    {"tone adjust_sharpness", int(tone::Op::kSharpness)},
+    {"equalize words", tone::kEqualizeWords},
+    {"autocontrast words", tone::kAutocontrastWords},
+    {"max tone channels", tone::kMaxInterleaved},
+    {"policy none", int(augment::PolicyOp::kNone)},
+    {"policy nearest-exact", int(augment::PolicyOp::kNearest)},
+    {"policy bilinear", int(augment::PolicyOp::kLinear)},
+    {"policy bicubic", int(augment::PolicyOp::kCubic)},
+    {"policy sharpness", int(augment::PolicyOp::kSharpness)},
+    {"policy color", int(augment::PolicyOp::kColor)},
+    {"policy contrast", int(augment::PolicyOp::kContrast)},
+    {"policy autocontrast", int(augment::PolicyOp::kAutocontrast)},
+    {"policy equalize", int(augment::PolicyOp::kEqualize)},
+    {"policy brightness", int(augment::PolicyOp::kBrightness)},
+    {"policy posterize", int(augment::PolicyOp::kPosterize)},
+    {"policy solarize", int(augment::PolicyOp::kSolarize)},
+    {"policy solarize_add", int(augment::PolicyOp::kSolarizeAdd)},
+    {"max slots", augment::kMaxSlots},
+    {"max enhancement", augment::kMaxEnhancement},
+    {"max mixed row", kMaxMixedRow},
     {"interpolation nearest-exact", int(augment::Filter::kNearest)},
     {"interpolation bilinear", int(augment::Filter::kLinear)},
     {"interpolation bicubic", int(augment::Filter::kCubic)},
@@ -49,7 +77,7 @@ constexpr std::pair<const char*, int> kSharedConstants[] = {
     {"max radius", augment::kMaxRadius},
     {"max adjustments", augment::kMaxAdjustments},
     {"max turns", augment::kMaxTurns},
-    {"canvas alignment", augment::kCanvasAlignment},
+    {"workspace alignment", kWorkspaceAlignment},
     {"patch rows", augment::kPatchRows},
     {"patch columns", augment::kPatchColumns},
     {"pixels per partial sum", color::kPixelsPerPartialSum},

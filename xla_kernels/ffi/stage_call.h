@@ -20,24 +20,28 @@ class StageCall : public ImageCall {
     require(compute == DType::kFloat32 || dtype_of(image) == dtype_of(out),
             "float64 for both images or neither");
     stage.images = images;
-    stage.channels = channels_of(image);
+    stage.channels = takes_grey_as_rgb() ? 3 : channels_of(image);
     stage.in = images_of(image);
     stage.out = images_of(out);
   }
 
   augment::Images images_of(const ffi::AnyBuffer& image) const {
-    require(channels_of(image) == stage.channels, "images with the same channels");
+    const int64_t channels = channels_of(image);
+    const bool is_grey = channels == 1 && takes_grey_as_rgb();
+    require(channels == stage.channels || is_grey, "images with the same channels");
     const auto* sides = image.dimensions().begin() + batch_rank + channels_first_;
     require(std::max(sides[0], sides[1]) <= augment::kMaxBlurredSide, "smaller images");
-    const int64_t pixels = sides[0] * sides[1], column = channels_first_ ? 1 : stage.channels;
+    const int64_t pixels = sides[0] * sides[1], column = channels_first_ ? 1 : channels;
     return {image.untyped_data(),
             dtype_of(image),
             int(sides[0]),
             int(sides[1]),
-            pixels * stage.channels,
+            pixels * channels,
             sides[1] * column,
             column,
-            channels_first_ ? pixels : 1,
+            is_grey           ? 0
+            : channels_first_ ? pixels
+                              : 1,
             0,
             dtype_of(image) == DType::kUint16 ? 1.f / 65535 : 1};
   }
@@ -77,7 +81,7 @@ class StageCall : public ImageCall {
     require(colors.all < augment::kMaxAdjustments, "fewer adjustments");
     require(
         !needs_mean(adjustment.kind) || (!is_after && (stage.channels == 1 || stage.channels == 3)),
-        "a mean only of one or three channels, and before any blur or warp");
+        "a mean only of one or three channels, and before any blur or detour");
     colors.list[colors.all++] = adjustment;
     colors.before += !is_after;
   }
@@ -87,6 +91,10 @@ class StageCall : public ImageCall {
   augment::Stage stage = {};
 
  private:
+  bool takes_grey_as_rgb() const {
+    return attributes.has("grey_as_rgb") && attributes.get<bool>("grey_as_rgb");
+  }
+
   int64_t channels_of(const ffi::AnyBuffer& image) const {
     require(rank_of(image) == batch_rank + 3, "a height, a width and channels");
     return image.dimensions()[batch_rank + (channels_first_ ? 0 : 2)];

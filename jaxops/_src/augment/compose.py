@@ -22,7 +22,7 @@ from jaxops._src.arguments import (
     concrete,
 )
 from jaxops._src.augment import runner
-from jaxops._src.augment.draws import Draws
+from jaxops._src.augment.draws import Draws, is_key, typed_key
 from jaxops._src.augment.program import Canvas, Program
 from jaxops._src.augment.steps import checks
 from jaxops._src.augment.steps.colors import record_adjustment
@@ -35,8 +35,6 @@ from jaxops._src.mistakes import FAR_ABOVE_ONE, brightest, warn, warn_of_other_l
 from jaxops._src.primitive import map_examples
 
 _INTEGERS = tuple(dtype.name for dtype in TOP_LEVELS)
-# With and without a batch axis, so that one pipeline serves a batch and vmap over it.
-_CHANNEL_AXES = {-1: -1, 2: -1, 3: -1, -3: -3, 0: -3, 1: -3}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,10 +75,7 @@ class Compose(Container):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        axis = as_int("Compose", "channel_axis", self.channel_axis)
-        if axis not in _CHANNEL_AXES:
-            raise ValueError(f"Compose: channel_axis must be -1 (last) or -3 (first), got {axis}")
-        self._set(channel_axis=_CHANNEL_AXES[axis])
+        self._set(channel_axis=checks.channel_axis("Compose", self.channel_axis))
         if self.value_range is not None:
             low, high = checks.interval("Compose", "value_range", self.value_range)
             if low == high:
@@ -117,7 +112,7 @@ class Compose(Container):
         """
         if images is None:
             raise TypeError("Compose: write view(key, images), with None for key if no step draws")
-        if _is_key(images) and not _is_key(key):
+        if is_key(images) and not is_key(key):
             raise TypeError("Compose: the key comes first: write view(key, images)")
         array = self._checked_images(images)
         shape = self._checked_shape(array.shape)
@@ -228,12 +223,11 @@ class Compose(Container):
                     f"Compose: key must be a JAX PRNG key, since {drawing._name} draws, got None"
                 )
             return jax.random.key(0)
-        if not _is_key(key):
+        if not is_key(key):
             raise TypeError(
                 f"Compose: key must be a JAX PRNG key, as in view(key, images), got {key!r:.80}"
             )
-        if key.dtype == np.uint32:
-            key = jax.random.wrap_key_data(key)
+        key = typed_key(key)
         if key.shape not in [(), shape[:-3]]:
             raise ValueError(
                 f"Compose: key must be one key, or one for each image of {shape}, "
@@ -296,12 +290,6 @@ class Compose(Container):
         if value_range and not (self._normalizes() or self._result_dtype(image) in TOP_LEVELS):
             _BackToRange(value_range)._record(program, {})
         return program
-
-
-def _is_key(value: Any) -> bool:
-    if getattr(value, "dtype", None) == np.uint32:
-        return value.ndim in (1, 2)
-    return isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def _as_params(steps: Any, expected: Any) -> Any:

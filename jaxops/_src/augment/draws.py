@@ -5,6 +5,7 @@ on one platform and not on another, and their `exp` and `sqrt` differ too.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,16 @@ QUANTILES = (np.arange(_TABLE_SIZE) + 0.5) / _TABLE_SIZE
 
 def as_key(words: Array) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def is_key(value: Any) -> bool:
+    if getattr(value, "dtype", None) == np.uint32:
+        return value.ndim in (1, 2)
+    return isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def typed_key(key: Array) -> Array:
+    return jax.random.wrap_key_data(key) if key.dtype == np.uint32 else key
 
 
 class Draws:
@@ -39,6 +50,9 @@ class Draws:
 
     def coin(self, p: float) -> Array:
         return self._fraction() < np.float32(p)
+
+    def coins(self, chances: Array) -> Array:
+        return _fractions(self.words(len(chances))) < chances
 
     def uniform(self, low: float, high: float) -> Array:
         fraction = self._fraction()
@@ -63,4 +77,8 @@ class Draws:
         return jnp.asarray(table)[self.below(np.full(count, len(table)))]
 
     def _fraction(self) -> Array:
-        return (self.words(1)[0] >> 32 - _FLOAT_BITS).astype(jnp.float32) * 2.0**-_FLOAT_BITS
+        return _fractions(self.words(1)[0])
+
+
+def _fractions(words: Array) -> Array:
+    return (words >> 32 - _FLOAT_BITS).astype(jnp.float32) * 2.0**-_FLOAT_BITS

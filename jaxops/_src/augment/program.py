@@ -100,11 +100,29 @@ class Blur:
 
 
 @dataclasses.dataclass(frozen=True)
+class Tone:
+    """One of `TONE_OPS`. Its value is that one's amount."""
+
+    name: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """Ops on 256 levels. Its values are each slot's op, amount and matrix, as in policy.py."""
+
+    slots: int
+    interpolations: tuple[str, ...]
+    fill: tuple[float, ...] = (0,)
+
+
+@dataclasses.dataclass(frozen=True)
 class Call:
     """Its value is a function from a float32 image to another."""
 
 
-Operation: TypeAlias = Flip | Crop | Resize | Project | Recolor | Blur | Call
+# Those that read all over an image, which is first drawn on a canvas for them.
+Detour: TypeAlias = Project | Tone | Policy
+Operation: TypeAlias = Flip | Crop | Resize | Recolor | Blur | Detour | Call
 
 
 class Branch(NamedTuple):
@@ -116,6 +134,11 @@ class Branch(NamedTuple):
 
 # The branches that lead to an instruction, from the outermost.
 Path: TypeAlias = tuple[Branch, ...]
+
+
+def _are_exclusive(path: Path, other: Path) -> bool:
+    pairs = zip(path, other, strict=False)
+    return next((own.choice == its.choice for own, its in pairs if own != its), False)
 
 
 class Instruction(NamedTuple):
@@ -130,8 +153,11 @@ class Instruction(NamedTuple):
 
     def excludes(self, other: "Instruction") -> bool:
         """Whether no image runs both."""
-        pairs = zip(self.path, other.path, strict=False)
-        return next((own.choice == its.choice for own, its in pairs if own != its), False)
+        return _are_exclusive(self.path, other.path)
+
+    @property
+    def adjustments(self) -> tuple[Adjustment, ...]:
+        return self.operation.adjustments if isinstance(self.operation, Recolor) else ()
 
 
 class Traced(NamedTuple):
@@ -180,6 +206,15 @@ class Program:
         operations = (each.operation for each in self.instructions)
         fills = (x for each in operations if isinstance(each, Crop | Project) for x in each.fill)
         return self._is_in_unit_range and all(0 <= x <= 1 for x in fills)
+
+    @property
+    def is_normalized(self) -> bool:
+        """Whether an image that the next step gets may have been through a `Normalize`."""
+        earlier = (each for each in self.instructions if not _are_exclusive(each.path, self._path))
+        return any(Adjustment("normalize") in each.adjustments for each in earlier)
+
+    def leave_unit_range(self) -> None:
+        self._is_in_unit_range = False
 
     def clips(self, interpolation: str) -> bool:
         """Whether a filter's overshoot is to be clipped here, as it is for integer tensors."""

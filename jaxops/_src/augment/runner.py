@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxops._src.augment.form import FLOAT32
 from jaxops._src.augment.program import Blur, Instruction, Program
 from jaxops._src.augment.scheduler import (
     Apart,
@@ -19,7 +20,7 @@ from jaxops._src.augment.scheduler import (
     schedule,
     units_of,
 )
-from jaxops._src.augment.stage import FLOAT32, as_unit_floats
+from jaxops._src.augment.stage import as_unit_floats
 from jaxops._src.augment.stage_builder import Source, run_stage, where
 from jaxops._src.geometry import blur
 from jaxops._src.image import from_unit

@@ -1,14 +1,28 @@
 """Cuts a program's instructions into a plan: the fewest stages that give the same result.
 
-A stage looks through a window (crops, flips and one resize), recolours, blurs or warps, and
-recolours again. Each image has its own parameters, so exclusive branches share all those places.
+A stage looks through a window (crops, flips and one resize), recolours, blurs or takes a
+detour, and recolours again. Each image has its own parameters, so exclusive branches share all
+those places.
 """
 
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from jaxops._src.augment.program import Blur, Call, Crop, Instruction, Project, Recolor, Resize
+from jaxops._src.augment.program import (
+    Blur,
+    Call,
+    Crop,
+    Detour,
+    Flip,
+    Instruction,
+    Policy,
+    Project,
+    Recolor,
+    Resize,
+    Tone,
+)
+from jaxops._src.color.kinds import KINDS
 from jaxops._src.geometry.gaussian import MAX_FUSED_RADIUS
 
 MAX_ADJUSTMENTS = 32  # in a stage, over all its branches
@@ -73,8 +87,7 @@ def instructions_of(unit: Unit) -> list[Instruction]:
 
 
 def needs_mean(instruction: Instruction) -> bool:
-    operation = instruction.operation
-    return isinstance(operation, Recolor) and any(x.needs_mean for x in operation.adjustments)
+    return any(adjustment.needs_mean for adjustment in instruction.adjustments)
 
 
 def _choice_at(depth: int, instruction: Instruction) -> int | None:
@@ -88,29 +101,38 @@ def _runs_apart(instruction: Instruction) -> bool:
 
 
 def _sees_whole_image(instruction: Instruction) -> bool:
-    return needs_mean(instruction) or isinstance(instruction.operation, Blur | Project)
+    return needs_mean(instruction) or isinstance(instruction.operation, Blur | Detour)
+
+
+def _reads_place(instruction: Instruction) -> bool:
+    """Whether it would give another image if a later flip or crop came first."""
+    by_place = any(KINDS[kind].reads_place for kind, _ in instruction.adjustments)
+    return by_place or isinstance(instruction.operation, Policy)
 
 
 def _can_follow(earlier: Instruction, later: Instruction) -> bool:
-    """Whether one image can get both from a stage. Flips commute with all that a stage does."""
+    """Whether one image can get both from a stage."""
     first = earlier.operation
     pads = isinstance(first, Crop) and first.edge is not None
-    ends_window = isinstance(first, Recolor | Blur | Project)
+    ends_window = isinstance(first, Recolor | Blur | Detour)
     match later.operation:
+        case Flip():
+            return not _reads_place(earlier)
         case Crop(edge=None):
-            return not (needs_mean(earlier) or isinstance(first, Blur))
+            return not (
+                needs_mean(earlier) or _reads_place(earlier) or isinstance(first, Blur | Tone)
+            )
         case Crop():
             return not (pads or ends_window)
         case Resize():
             return not (pads or ends_window or isinstance(first, Resize))
-        case Blur() | Project():
-            return not isinstance(first, Blur | Project)
+        case Blur() | Project() | Tone() | Policy():
+            return not isinstance(first, Blur | Detour)
     return not (needs_mean(later) and _sees_whole_image(earlier))
 
 
 def _adjustment_count(instruction: Instruction) -> int:
-    operation = instruction.operation
-    return len(operation.adjustments) if isinstance(operation, Recolor) else 0
+    return len(instruction.adjustments)
 
 
 def _most_turns(recolors: Sequence[Instruction], depth: int = 0) -> int:
@@ -127,6 +149,9 @@ def _most_turns(recolors: Sequence[Instruction], depth: int = 0) -> int:
 
 def _fits(held: Sequence[Instruction], new: Instruction) -> bool:
     if _runs_apart(new) or not all(_can_follow(x, new) or x.excludes(new) for x in held):
+        return False
+    # Each kind of detour has a canvas of its own kind.
+    if len({type(x.operation) for x in [*held, new] if isinstance(x.operation, Detour)}) > 1:
         return False
     recolors = list(filter(_adjustment_count, [*held, new]))
     count = sum(map(_adjustment_count, recolors))

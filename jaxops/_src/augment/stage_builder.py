@@ -2,32 +2,37 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxops._src.augment.form import FLOAT32, PolicyForm, Route, StageForm
 from jaxops._src.augment.program import (
     Blur,
     Crop,
     Flip,
     Instruction,
+    Policy,
     Program,
     Project,
     Recolor,
     Resize,
+    Tone,
 )
 from jaxops._src.augment.record import pack
-from jaxops._src.augment.stage import FLOAT32, Route, StageForm, stage_p
+from jaxops._src.augment.stage import stage_p
 from jaxops._src.color.adjustments import Adjustment
 from jaxops._src.geometry.filters import NEAREST
 from jaxops._src.geometry.projection import inverse
 from jaxops._src.geometry.sizes import sides_of
 from jaxops._src.geometry.window import Window, pair
+from jaxops._src.tone.channel import TONE_OPS
 
 _COPY = (NEAREST, False)
+_Middle = TypeVar("_Middle")
 
 
 class Source(NamedTuple):
@@ -65,7 +70,7 @@ class _Options:
 
 
 class _Colors:
-    """The adjustments on one side of the blur or warp."""
+    """The adjustments on one side of the blur or detour."""
 
     def __init__(self) -> None:
         self.groups: list[tuple[Adjustment, ...]] = []
@@ -84,7 +89,13 @@ class _Colors:
 
 
 class _Builder:
-    def __init__(self, program: Program, source: Source, on: Array | None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        instructions: Sequence[Instruction],
+        source: Source,
+        on: Array | None,
+    ) -> None:
         self._program, self._on = program, on
         self._channels_first = program.canvas.channels_first
         self._size = sides_of(source.image.shape, self._channels_first)
@@ -94,16 +105,22 @@ class _Builder:
             self._window = Window.whole(jnp.clip(source.true_size, 0, pair(self._size)))
         self._filters, self._edges, self._blurs = _Options(), _Options(), _Options()
         self._warps = _Options(default=-1)
+        self._detour: Any = np.int32(-1)  # for a tone op or a policy
+        self._slots = max(
+            (x.operation.slots for x in instructions if isinstance(x.operation, Policy)), default=0
+        )
+        self._channels = [source.image.shape[0 if self._channels_first else 2]]
         self._before, self._after = _Colors(), _Colors()
-        self._blurs_and_warps: list[Instruction] = []
-        # The resizes, the padding, and the colours before the blur or warp.
+        # The blurs and the detours.
+        self._middles: list[Instruction] = []
+        # The resizes, the padding, and the colours before the blur or detour.
         self._new_pixels: list[Instruction] = []
         self._fields: dict[str, Any] = {}
 
     def add(self, instruction: Instruction) -> None:
         on = self._program.conditions[instruction.path]
         values, size = self._program.traced[instruction.number]
-        follows = [x.operation for x in self._blurs_and_warps if not x.excludes(instruction)]
+        follows = [x.operation for x in self._middles if not x.excludes(instruction)]
         follows_warp = any(isinstance(operation, Project) for operation in follows)
         match instruction.operation:
             case Flip(side):
@@ -128,18 +145,30 @@ class _Builder:
             case Blur(radii):
                 self._blurs.choose(radii, on)
                 self._set("sigma", jnp.asarray(values[0], FLOAT32), on)
-                self._blurs_and_warps.append(instruction)
+                self._middles.append(instruction)
             case Project(interpolation, fill, clip):
                 self._warps.choose((interpolation, clip), on)
                 self._set("matrix", values[0], on)
-                self._set("warp_fill", np.array(fill, FLOAT32), on)
+                self._set("detour_fill", np.array(fill, FLOAT32), on)
                 self._canvas = size
-                self._blurs_and_warps.append(instruction)
+                self._middles.append(instruction)
+            case Tone(name):
+                self._detour = where(on, np.int32(TONE_OPS[name].code), self._detour)
+                self._set("amounts", jnp.asarray(values[0], FLOAT32), on)
+                self._middles.append(instruction)
+            case Policy(slots, _, fill):
+                self._detour = where(on, np.int32(0), self._detour)
+                for name, value in zip(("ops", "amounts", "matrices"), values, strict=True):
+                    widths = [(0, self._slots - slots)] + [(0, 0)] * (value.ndim - 1)
+                    self._set(name, jnp.pad(value, widths), on)
+                self._set("detour_fill", np.array(fill, FLOAT32), on)
+                self._middles.append(instruction)
         if instruction.after is not None:
+            self._channels.append(instruction.after[0 if self._channels_first else 2])
             self._size = sides_of(instruction.after, self._channels_first)
 
     def _set(self, name: str, value: Any, on: Array | None) -> None:
-        self._fields[name] = where(on, value, self._fields.get(name, np.float32(0)))
+        self._fields[name] = where(on, value, self._fields.get(name, np.zeros((), value.dtype)))
 
     def _move(
         self, change: Callable[[Window], Window], on: Array | None, follows_warp: bool = False
@@ -172,12 +201,15 @@ class _Builder:
                 "radii": pair(radii)[self._blurs.index] if len(radii) > 1 else None,
                 **{f"parameter{i}": value for i, value in enumerate(parameters)},
                 **self._fields,
-                **self._warp_fields(),
+                **self._detour_fields(),
             }
         )
+        interpolations = [name for policy in self._all(Policy) for name in policy.interpolations]
         form = StageForm(
             size=self._size,
             canvas=self._canvas or self._size,
+            channels=self._channels[-1],
+            grey_as_rgb=len(set(self._channels)) > 1,
             channels_first=self._channels_first,
             value_range=sources[0].value_range,
             routes=routes,
@@ -185,24 +217,37 @@ class _Builder:
             before=tuple(self._before.groups),
             radii=tuple(np.max(radii, 0).tolist()) if radii else None,
             warps=tuple(self._warps.variants),
+            policy=PolicyForm(self._slots, tuple(dict.fromkeys(interpolations)))
+            if self._slots
+            else None,
+            tones=tuple(dict.fromkeys(tone.name for tone in self._all(Tone))),
             after=tuple(self._after.groups),
             layout=layout,
         )
         first, *others = (source.image for source in sources)
         return stage_p(first, integers, floats, *others, batch_rank=0, form=form, dtype=dtype)[0]
 
+    def _all(self, kind: type[_Middle]) -> list[_Middle]:
+        return [x.operation for x in self._middles if isinstance(x.operation, kind)]
+
     def _canvas_dtype(self) -> np.dtype | None:
-        warps = {x: x.operation for x in self._blurs_and_warps if isinstance(x.operation, Project)}
+        if self._slots or self._all(Tone):
+            rounds = all(tone.name == "equalize" for tone in self._all(Tone))
+            return np.dtype(np.uint8) if rounds else FLOAT32
+        warps = {x: x.operation for x in self._middles if isinstance(x.operation, Project)}
         if all(change.excludes(warp) for change in self._new_pixels for warp in warps):
             return None
         # uint16 errs less than float32 coordinates do, and halves the traffic.
         return np.dtype(np.uint16) if all(x.reads_unit_range for x in warps.values()) else FLOAT32
 
-    def _warp_fields(self) -> dict[str, Any]:
+    def _detour_fields(self) -> dict[str, Any]:
+        if self._slots or self._all(Tone):
+            detour = where(self._on, self._detour, np.int32(-1))
+            return {"detour": None if isinstance(detour, np.integer) and detour == 0 else detour}
         if not self._warps.variants:
             return {}
         return {
-            "warp": None if isinstance(self._warps.index, np.integer) else self._warps.index,
+            "detour": None if isinstance(self._warps.index, np.integer) else self._warps.index,
             "matrix": inverse(self._fields["matrix"]),
             "placement": (self._placement.first, self._placement.direction),
         }
@@ -216,7 +261,7 @@ def run_stage(
     dtype: np.dtype,
 ) -> Array:
     """Where `on` is false, the result may be left unwritten."""
-    builder = _Builder(program, sources[0], on)
+    builder = _Builder(program, instructions, sources[0], on)
     for instruction in instructions:
         builder.add(instruction)
     return builder.run(sources, dtype)

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops._src.color.hue_derivative import hue_tangent
+from jaxops._src.color.noise import erase, erase_with_noise, noise
 from jaxops._src.color.pixel import Channels
+from jaxops._src.image import to_levels, to_unit, with_tangent_of
 
 
 @jax.custom_jvp
@@ -128,6 +130,13 @@ def solarize(channels: Channels, threshold: Array) -> Channels:
     return [jnp.where(x >= threshold, 1 - x, x) for x in channels]
 
 
+def posterize(channels: Channels, bits: Array) -> Channels:
+    kept = (256 - (256 >> jnp.clip(bits, 0, 8).astype(jnp.int32))).astype(jnp.uint8)
+    return [
+        with_tangent_of(to_unit(to_levels(x) & kept, x.dtype), clip_to_unit(x)) for x in channels
+    ]
+
+
 def grayscale(rgb: Channels) -> Channels:
     return [_grey(rgb)] * 3
 
@@ -179,7 +188,8 @@ class Kind(NamedTuple):
         needs_mean: Whether it reads the whole image first. Those that mix channels and don't need
             a mean leave a one-channel image alone.
         cost: Its rank among the kinds by the work it takes.
-        keeps_range: Whether values on 0..1 stay there, given the clip that pipelines ask for.
+        keeps_range: Whether values on 0..1 may stay there, given the clip that pipelines ask for.
+        reads_place: Whether it depends on a pixel's row and column.
     """
 
     code: int
@@ -190,6 +200,7 @@ class Kind(NamedTuple):
     needs_mean: bool = False
     cost: int = 0
     keeps_range: bool = True
+    reads_place: bool = False
 
 
 KINDS = {
@@ -208,7 +219,11 @@ KINDS = {
         Kind(11, rgb_to_hsv, 0, mixes_channels=True, cost=2),
         Kind(12, hsv_to_rgb, 0, mixes_channels=True, cost=2),
         Kind(13, normalize, 2, keeps_range=False),
-        Kind(14, color_matrix, 1, parameter_rank=2, mixes_channels=True, keeps_range=False),
-        Kind(15, tone_curve, 1, parameter_rank=1, keeps_range=False),
+        Kind(14, posterize, 1),
+        Kind(15, color_matrix, 1, parameter_rank=2, mixes_channels=True, keeps_range=False),
+        Kind(16, tone_curve, 1, parameter_rank=1, keeps_range=False),
+        Kind(17, erase, 2, parameter_rank=1, reads_place=True),
+        Kind(18, erase_with_noise, 2, parameter_rank=1, reads_place=True),
+        Kind(19, noise, 2, parameter_rank=1, reads_place=True),
     )
 }

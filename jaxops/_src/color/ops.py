@@ -7,9 +7,18 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxops._src.arguments import ArrayLike, as_array, as_dtype, check_float, concrete, one_of
+from jaxops._src.arguments import (
+    ArrayLike,
+    as_array,
+    as_dtype,
+    as_int32,
+    check_float,
+    concrete,
+    one_of,
+)
 from jaxops._src.color.adjustments import Adjustment
 from jaxops._src.color.color_image import ColorImage
+from jaxops._src.mistakes import warn_unless_on_unit_scale
 
 Convention = Literal["tf", "torchvision"]
 
@@ -131,6 +140,31 @@ def solarize(image: ArrayLike, threshold: ArrayLike) -> Array:
     return picture.run(
         [Adjustment("solarize")], picture.per_image("threshold", threshold, is_level=True)
     )
+
+
+def invert(image: ArrayLike) -> Array:
+    """Turns every value x into `1 - x`.
+
+    Args:
+        image: uint8 or float. The result has the same dtype.
+    """
+    return ColorImage("invert", image).run([Adjustment("solarize")], np.array(-np.inf))
+
+
+def posterize(image: ArrayLike, bits: ArrayLike) -> Array:
+    """Keeps the first bits of each value's level, of 256.
+
+    A float image on 0..1 is rounded to those first, and its gradient passes straight through.
+
+    Args:
+        image: uint8 or float. The result has the same dtype.
+        bits: How many to keep, from 0 to 8: an integer, or one per image.
+    """
+    picture, counts = ColorImage("posterize", image), as_int32("posterize", "bits", bits)
+    if (known := concrete(counts)) is not None and ((known < 0) | (known > 8)).any():
+        raise ValueError(f"posterize: bits must be from 0 to 8, got {known!s:.80}")
+    warn_unless_on_unit_scale(picture.op, picture.array)
+    return picture.run([Adjustment("posterize")], picture.per_image("bits", counts))
 
 
 def rgb_to_grayscale(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/augment/layout.cuh"
+#include "kernels/augment/noise.cuh"
 #include "kernels/augment/record.cuh"
 #include "kernels/color/kinds.cuh"
 
@@ -37,10 +38,12 @@ struct Colors {
     __syncwarp();
   }
 
-  // `channel_of` gives a slot's channel. Values that came from bytes are known to be finite.
-  template <bool kFromBytes, int kRows, class ChannelOf>
+  // `channel_of` gives a slot's channel, and `place` is as in add_noise. Values that came from
+  // bytes are known to be finite.
+  template <bool kFromBytes, int kRows, class ChannelOf, class Place>
   __device__ __forceinline__ void run(const Stage& stage, int first, int last,
-                                      T (&pixels)[kRows][kSlots], ChannelOf channel_of) const {
+                                      T (&pixels)[kRows][kSlots], ChannelOf channel_of,
+                                      Place place) const {
     if constexpr (std::is_same_v<T, float>) {
 #pragma unroll 1
       for (int turn = first; turn < last; ++turn) {
@@ -48,7 +51,7 @@ struct Colors {
         if (kFromBytes && is_finite && ready.clip) {
           color::apply<color::ByteFormat>(ready, pixels);
         } else if (reads_table(ready.kind)) {
-          apply_table(stage.colors.list[ready.index], pixels, channel_of);
+          apply_table(stage.colors.list[ready.index], pixels, channel_of, place);
         } else {
           color::apply<color::AnyFormat<T>>(ready, pixels);
         }
@@ -58,15 +61,15 @@ struct Colors {
 
   color::Ready<T> turns[kMaxTurns];
   int64_t image;
-  // Numbers of turns: before the mean, or -1 if none needs it; before the blur or warp; and in all.
+  // Numbers of turns: before the mean, or -1 if none needs it; before the blur or detour; and in
+  // all.
   int before_mean, before, all;
   bool is_finite;  // With no NaN to keep, an adjustment can clip as bytes do, at no cost.
 
  private:
   // Whether it has more parameters than a Ready holds.
   static __device__ bool reads_table(color::Kind kind) {
-    return kind == color::Kind::kColorMatrix || kind == color::Kind::kToneCurve ||
-           (kChannels == 1 && kind == color::Kind::kNormalize);
+    return kind >= color::Kind::kColorMatrix || (kChannels == 1 && kind == color::Kind::kNormalize);
   }
 
   static __device__ color::Ready<T> ready_at_lane(const Adjustments& colors, int64_t image,
@@ -85,17 +88,21 @@ struct Colors {
     return ready;
   }
 
-  template <int kRows, class ChannelOf>
+  template <int kRows, class ChannelOf, class Place>
   __device__ __forceinline__ void apply_table(const color::Adjustment& adjustment,
-                                              T (&pixels)[kRows][kSlots],
-                                              ChannelOf channel_of) const {
+                                              T (&pixels)[kRows][kSlots], ChannelOf channel_of,
+                                              Place place) const {
     const auto table = [&](int which, int slot) {
       const Parameter& parameter = adjustment.parameters[which];
       const int channel = parameter.per_channel ? channel_of(slot) : 0;
       return static_cast<const T*>(parameter.data) + image * parameter.image_stride +
              channel * parameter.length;
     };
-    if (adjustment.kind == color::Kind::kToneCurve) {
+    if (adjustment.kind >= color::Kind::kErase) {
+      add_noise(
+          adjustment.kind != color::Kind::kNoise, adjustment.clip, table(0, 0),
+          [&](int slot) { return table(1, slot); }, place, pixels);
+    } else if (adjustment.kind == color::Kind::kToneCurve) {
       const T segments = adjustment.parameters[0].length - 1;
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {

@@ -1,4 +1,4 @@
-// The kernel for images that are neither blurred nor warped, which also sums images for contrast.
+// The kernel that only resamples and recolours. It also draws canvases, and sums for contrast.
 // Summing runs the adjustments before contrast a second time, and stores no pixel.
 #pragma once
 
@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
   const Piece piece(stage, pieces, index);
   const bool is_ours = is_on_route(stage, piece.image);
   if (kPhase == Phase::kWrite && (!is_ours || blur_reach<T>(stage.blur, piece.image) > 0 ||
-                                  (warp_drawn(stage, piece.image) >= 0) != stage.draws_canvas)) {
+                                  (detour_drawn(stage, piece.image) >= 0) != stage.is_for_detour)) {
     return;
   }
   const int64_t per_plane = pieces.per_plane();
@@ -77,8 +77,9 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
     for (int top = piece.top; top < piece.bottom; top += kPatchRows) {
       Pixels<T, kSlots> pixels;
       resampler.read(top - piece.top, row_at, pixels, patch.rows[0]);
-      colors.template run<Layout::kBytes>(stage, 0, turns, pixels,
-                                          [&](int slot) { return read.channel(slot); });
+      colors.template run<Layout::kBytes>(
+          stage, 0, turns, pixels, [&](int slot) { return read.channel(slot); },
+          [&](int i, int slot) { return int2{top + i, read.column(slot)}; });
       if constexpr (kPhase == Phase::kSum) {
         each_value(pixels, [&](T value, int i, int slot) {
           if (i < piece.bottom - top) sum[slot] += value;
@@ -133,18 +134,18 @@ struct DirectLaunch {
   Pieces pieces;
 };
 
-inline Stage up_to_warp(Stage stage) {
-  stage.draws_canvas = true;
-  stage.out = stage.warp.canvas;
+inline Stage up_to_detour(Stage stage) {
+  stage.is_for_detour = true;
+  stage.out = stage.detour.canvas;
   stage.colors.all = stage.colors.before;
   stage.blur = {};
   return stage;
 }
 
-// Runs all of a stage but its warp. `launch_blur` takes the means.
+// Runs all of a stage but what reads its canvas. `launch_blur` takes the means.
 template <class Layout, class LaunchBlur>
-cudaError_t run_unwarped(cudaStream_t stream, const Stage& stage, DeviceArray workspace,
-                         LaunchBlur launch_blur) {
+cudaError_t run_up_to_detour(cudaStream_t stream, const Stage& stage, DeviceArray workspace,
+                             LaunchBlur launch_blur) {
   using T = typename Layout::T;
   using Write = DirectLaunch<Phase::kWrite, Layout>;
   T* means = nullptr;
@@ -158,10 +159,11 @@ cudaError_t run_unwarped(cudaStream_t stream, const Stage& stage, DeviceArray wo
                                          per_pixel, [&] { return sum(stream, means + count); }));
     }
   }
-  if (stage.warp.canvas.data) {
-    JAXOPS_RETURN_IF_FAILED(Write(up_to_warp(stage))(stream, means));
+  if (stage.detour.canvas.data) {
+    JAXOPS_RETURN_IF_FAILED(Write(up_to_detour(stage))(stream, means));
   }
-  if (stage.warp.matrix.data && !stage.warp.drawn.data) return cudaSuccess;
+  const bool all_take_detour = stage.detour.kind != Detour::kNone && !stage.detour.drawn.data;
+  if (all_take_detour && !stage.is_for_detour) return cudaSuccess;
   const Blur& blur = stage.blur;
   const bool blurs = blur.sigma.data && std::max(blur.vertical_radius, blur.horizontal_radius) > 0;
   if (blurs) {

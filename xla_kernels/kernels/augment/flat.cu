@@ -70,10 +70,7 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
   const auto row_at = [&](int done) {
     return fold(piece.top - margin + done, stage.out.height, stage.blur.edge);
   };
-  const auto recolor = [&](int first, int last, Pixels<T, kSlots>& pixels) {
-    colors.template run<Layout::kBytes>(stage, first, last, pixels,
-                                        [&](int slot) { return places.channel(slot); });
-  };
+  const auto channel_of = [&](int slot) { return places.channel(slot); };
 
   int oldest = 0;
 #pragma unroll 1
@@ -82,7 +79,10 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     __syncwarp();
     resampler.read(top - piece.top + runs * kRun, row_at, pixels,
                    ring(oldest) + warp * kWarpSize * kSlots);
-    recolor(0, colors.before, pixels);
+    colors.template run<Layout::kBytes>(
+        stage, 0, colors.before, pixels, channel_of, [&](int i, int slot) {
+          return int2{row_at(top - piece.top + runs * kRun + i), places.column(slot)};
+        });
     put(ring(oldest), pixels);
     oldest = oldest == runs ? 0 : oldest + 1;
     if (top < piece.top) continue;
@@ -128,7 +128,10 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     }
     __syncthreads();
     take(patch, pixels);
-    recolor(colors.before, colors.all, pixels);
+    colors.template run<Layout::kBytes>(
+        stage, colors.before, colors.all, pixels, channel_of, [&](int i, int slot) {
+          return int2{top + i, int(piece.left + pieces.group.quotient(own + slot))};
+        });
     outlet.write(pixels, piece.bottom - top);
   }
 }
@@ -160,7 +163,7 @@ cudaError_t launch_blur(cudaStream_t stream, const Stage& stage, const typename 
 // A blur needs more registers for each slot.
 template <class Layout, class BlurLayout = Layout>
 cudaError_t run_in(cudaStream_t stream, const Stage& stage, DeviceArray workspace) {
-  return run_unwarped<Layout>(stream, stage, workspace, launch_blur<BlurLayout>);
+  return run_up_to_detour<Layout>(stream, stage, workspace, launch_blur<BlurLayout>);
 }
 
 }  // namespace
@@ -171,7 +174,7 @@ cudaError_t run_flat(cudaStream_t stream, const Stage& stage, DeviceArray worksp
   // With four slots, short rows would leave most lanes idle, and very long ones overflow offsets.
   constexpr int64_t kShortRow = 2 * kWarpSize, kLongRow = 1 << 28;
   if (out.row_stride <= kShortRow ||
-      std::max({in.row_stride, out.row_stride, stage.warp.canvas.row_stride}) >= kLongRow) {
+      std::max({in.row_stride, out.row_stride, stage.detour.canvas.row_stride}) >= kLongRow) {
     return run_in<Flat<float, 1>>(stream, stage, workspace);
   }
   if (in.dtype != DType::kUint8)

@@ -74,6 +74,13 @@ struct Places {
   int64_t channels[Layout::kPlaces];
 };
 
+// The levels of a pixel, with a fourth byte of zero.
+__device__ inline uint32_t to_word(const float (&pixel)[3]) {
+  const auto level = [&](int c) { return color::unit_to_byte(__saturatef(pixel[c])); };
+  // Above its level, each has a byte of zero.
+  return __byte_perm(__byte_perm(level(0), level(1), 0x40), level(2), 0x5410);
+}
+
 // A byte's bits are a subnormal float, which multiplies at full speed and needs no conversion. The
 // weights across and down then bring it to 0..1, since their factors' product would overflow.
 constexpr float kByteFactorAcross = 0x1p120f, kByteFactorDown = 0x1p29f * (1.f / 255);

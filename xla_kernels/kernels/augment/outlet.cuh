@@ -29,9 +29,9 @@ class RgbOutlet {
     const bool interleaved = Patch<float, 3>::interleaves(out);
     next_ = image * out.image_stride + top * out.row_stride + left * out.column_stride +
             (interleaved ? value : channel * out.channel_stride + column);
-    const int count = interleaved   ? width * int(out.column_stride) - value
-                      : channel < 3 ? width - column
-                                    : 0;
+    const int count = interleaved ? width * int(out.column_stride) - value
+                      : channel < (out.channel_stride == 0 ? 1 : 3) ? width - column
+                                                                    : 0;
     share_ = {int8_t(min(max(count, 0), 4)), count >= 4 && packs(out, next_, 4)};
   }
 
@@ -64,15 +64,24 @@ class RgbOutlet {
     __syncwarp();
   }
 
-  // For a warp's canvas, whose pixels are four aligned uint16. A lane has its own column.
+  // For a canvas whose pixels are four aligned uint16 or uint8. A lane has its own column.
   __device__ __forceinline__ void write_padded(const Pixels<float, 3>& pixels, int rows_left) {
-    uint2* target = reinterpret_cast<uint2*>(static_cast<uint16_t*>(out_.data) + next_);
     const int to_next_row = int(out_.row_stride) >> 2, rows = share_.count > 0 ? rows_left : 0;
+    const auto write = [&](auto* target, auto packed) {
 #pragma unroll
-    for (int row = 0; row < kRun; ++row) {
-      const auto level = [&](int c) { return color::unit_to_short(pixels[row][c]); };
-      const uint2 words = {__byte_perm(level(0), level(1), 0x5410), level(2) & 0xffff};
-      if (row < rows) target[row * to_next_row] = words;
+      for (int row = 0; row < kRun; ++row) {
+        const auto pixel = packed(pixels[row]);
+        if (row < rows) target[row * to_next_row] = pixel;
+      }
+    };
+    if (out_.dtype == DType::kUint8) {
+      write(reinterpret_cast<uint32_t*>(static_cast<uint8_t*>(out_.data) + next_),
+            [](auto& pixel) { return to_word(pixel); });
+    } else {
+      write(reinterpret_cast<uint2*>(static_cast<uint16_t*>(out_.data) + next_), [](auto& pixel) {
+        const auto level = [&](int c) { return color::unit_to_short(pixel[c]); };
+        return uint2{__byte_perm(level(0), level(1), 0x5410), level(2) & 0xffff};
+      });
     }
     next_ += kPatchRows * out_.row_stride;
   }

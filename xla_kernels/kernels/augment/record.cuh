@@ -17,10 +17,10 @@ __device__ inline bool is_on_route(const Stage& stage, int64_t image) {
   return !drawn || *drawn == stage.route.number;
 }
 
-// An index of the warp's interpolations, or a negative number if the image is not warped.
-__device__ inline int warp_drawn(const Stage& stage, int64_t image) {
-  if (!stage.warp.matrix.data) return -1;
-  const int32_t* drawn = values_of<int32_t>(stage.warp.drawn, image);
+// Negative if the image takes no detour.
+__device__ inline int detour_drawn(const Stage& stage, int64_t image) {
+  if (stage.detour.kind == Detour::kNone) return -1;
+  const int32_t* drawn = values_of<int32_t>(stage.detour.drawn, image);
   return drawn ? min(*drawn, kMaxInterpolations - 1) : 0;
 }
 

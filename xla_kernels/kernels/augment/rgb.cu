@@ -43,9 +43,7 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
   const auto row_at = [&](int done) {
     return fold(piece.top - margin + done, stage.out.height, stage.blur.edge);
   };
-  const auto recolor = [&](int first, int last, Pixels<float, 3>& pixels) {
-    colors.run<Layout::kBytes>(stage, first, last, pixels, [](int c) { return c; });
-  };
+  const auto channel_of = [](int slot) { return slot; };
   // Across, a lane has a run of pixels in one row.
   const int row_of_run = lane() % kPatchRows, column_of_run = lane() / kPatchRows * kRun;
 
@@ -55,7 +53,9 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     Pixels<float, 3> pixels;
     RgbPatch& newest = ring[slot * warps + warp];
     resampler.read(top - piece.top + runs * kRun, row_at, pixels, newest.rows[0]);
-    recolor(0, colors.before, pixels);
+    colors.run<Layout::kBytes>(stage, 0, colors.before, pixels, channel_of, [&](int i, int) {
+      return int2{row_at(top - piece.top + runs * kRun + i), places.column(0)};
+    });
     newest.put_column(pixels, false);
     slot = next(slot);
     if (top < piece.top) continue;
@@ -83,7 +83,9 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     if (writes) convolve(margin, load_across, weights.loader(1), pixels);
     __syncthreads();
     if (writes) {
-      recolor(colors.before, colors.all, pixels);
+      colors.run<Layout::kBytes>(
+          stage, colors.before, colors.all, pixels, channel_of,
+          [&](int i, int) { return int2{top + row_of_run, left + column_of_run + i}; });
       oldest->put_run(pixels, RgbPatch::interleaves(stage.out), row_of_run, column_of_run);
       outlet.write(*oldest, piece.bottom - top);
     }
@@ -106,7 +108,7 @@ cudaError_t launch_blur(cudaStream_t stream, const Stage& stage, const float* me
 
 template <Input kInput>
 cudaError_t run_from(cudaStream_t stream, const Stage& stage, DeviceArray workspace) {
-  return run_unwarped<Rgb<kInput>>(stream, stage, workspace, launch_blur<Rgb<kInput>>);
+  return run_up_to_detour<Rgb<kInput>>(stream, stage, workspace, launch_blur<Rgb<kInput>>);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// One stage over images: a window, colour adjustments, a blur or a warp, and more adjustments. Each
-// part may be left out, so resized_crop, gaussian_blur and warp are such stages too.
+// One stage over images: a window, colour adjustments, a blur or a detour, and more adjustments.
+// Each part may be left out, so resized_crop, gaussian_blur and warp are such stages too.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "kernels/color/color.h"
+#include "kernels/tone/tone.h"
 
 namespace jaxops::augment {
 
@@ -65,9 +66,9 @@ struct Route {
 constexpr int kMaxAdjustments = 32;  // in a stage
 constexpr int kMaxTurns = 16;        // of those, for one image
 
-// An image may run at most one adjustment that needs the mean, and only before the blur or warp.
+// An image may run at most one adjustment that needs the mean, and only before the blur or detour.
 struct Adjustments {
-  int before, all;  // how many come before the blur or warp, and in all
+  int before, all;  // how many come before the blur or detour, and in all
   // For each of those two sides, an int32 for each turn: the index on that side to run, or -1.
   Parameter orders[2];
   color::Adjustment list[kMaxAdjustments];
@@ -95,14 +96,84 @@ struct Interpolation {
 
 constexpr int kMaxInterpolations = 4;
 
-constexpr int kCanvasAlignment = 16;  // in bytes
+struct Warp {
+  Parameter matrix;     // [3, 3] from its result to the canvas
+  Parameter fill;       // what lies outside the canvas
+  Parameter placement;  // null, or int32: the first row and column, and their directions
+  int canvas_height, canvas_width;  // of what the window shows
+  Interpolation interpolations[kMaxInterpolations];
+};
 
-// A drawn canvas has the source's layout, with rows of an even number of pixels. RGB in uint16 is
-// always interleaved, with a fourth value. stage.py counts the workspace in the same way.
-inline Images canvas_like(const Images& in, int64_t channels, DType dtype, int height, int width) {
-  const bool is_short = dtype == DType::kUint16, is_padded = is_short && channels == 3;
-  const int64_t pitch = width + width % 2, slots = is_padded ? 4 : channels;
-  const int64_t column = is_padded || in.column_stride > 1 ? slots : 1;
+// Exported programs hold these numbers. The ops up to kEqualize each need a pass of their own.
+enum class PolicyOp {
+  kNone = 0,
+  kNearest = 1,
+  kLinear = 2,
+  kCubic = 3,
+  kSharpness = 4,
+  kColor = 5,
+  kContrast = 6,
+  kAutocontrast = 7,
+  kEqualize = 8,
+  kBrightness = 9,
+  kPosterize = 10,
+  kSolarize = 11,
+  kSolarizeAdd = 12,
+};
+
+constexpr int kMaxSlots = 32, kMaxEnhancement = 64;
+
+// Ops on the 256 levels of three channels, one in each slot. policy.py describes the parameters.
+struct Policy {
+  Parameter ops, amounts, matrices, fill;
+  int slots;
+  bool filters;  // whether a warp may be other than kNearest
+};
+
+struct Tones {
+  unsigned ops;  // a bit for each tone::Op that an image may draw
+  Parameter amount;
+};
+
+// For ops that read all over an image. What the window shows is recoloured, and drawn on a canvas.
+struct Detour {
+  enum Kind { kNone, kWarp, kPolicy, kTones } kind;
+  // Null if all images take it as 0 would. Otherwise -1 for one that doesn't, or else the index of
+  // its warp's interpolation, the number of its tone::Op, or for a policy 0.
+  Parameter drawn;
+  // If a warp's window only crops and flips and nothing is recoloured, its data is null.
+  Images canvas;
+  void* spare;    // a second canvas
+  void* tallies;  // for histograms and extremes
+};
+
+// No image may both be blurred and take the detour. If `channels` is 3, an image with a
+// channel_stride of 0 has one, which stands for three equal ones.
+struct Stage {
+  int64_t images, channels;
+  Images in, out;
+  Route route;
+  Geometry geometry;
+  Blur blur;
+  Detour detour;
+  Warp warp;
+  Policy policy;
+  Tones tones;
+  Adjustments colors;
+  bool is_for_detour;  // whether it writes the images that take the detour, or the others
+};
+
+// A canvas has the source's layout. For a warp its rows have an even number of pixels, and for a
+// policy a multiple of four. RGB for a policy, or in uint16, is interleaved with a fourth value.
+// stage_call.py counts the workspace in the same way.
+inline Images canvas_for(const Stage& stage, DType dtype, int height, int width) {
+  const Detour::Kind kind = stage.detour.kind;
+  const bool is_short = dtype == DType::kUint16;
+  const bool is_padded = kind == Detour::kPolicy || (is_short && stage.channels == 3);
+  const int64_t together = kind == Detour::kPolicy ? 4 : kind == Detour::kWarp ? 2 : 1;
+  const int64_t pitch = (width + together - 1) / together * together;
+  const int64_t slots = is_padded ? 4 : stage.channels;
+  const int64_t column = is_padded || stage.in.column_stride > 1 ? slots : 1;
   return {nullptr,
           dtype,
           height,
@@ -115,29 +186,11 @@ inline Images canvas_like(const Images& in, int64_t channels, DType dtype, int h
           is_short ? 1.f / 65535 : 1};
 }
 
-struct Warp {
-  Parameter matrix;     // null for no warp, or [3, 3] from its result to the canvas
-  Parameter fill;       // what lies outside the canvas
-  Parameter placement;  // null, or int32: the first row and column, and their directions
-  Parameter drawn;      // null if all images take the first interpolation; or its index, or -1
-  int canvas_height, canvas_width;  // of what the window shows
-  // Unless the window only crops and flips and nothing is recoloured, the canvas is drawn here
-  // first. Otherwise its data is null.
-  Images canvas;
-  Interpolation interpolations[kMaxInterpolations];
-};
-
-// No image may be both blurred and warped.
-struct Stage {
-  int64_t images, channels;
-  Images in, out;
-  Route route;
-  Geometry geometry;
-  Blur blur;
-  Warp warp;
-  Adjustments colors;
-  bool draws_canvas;  // It is for the images that are warped, and stops before the warp.
-};
+inline tone::Job tone_job(tone::Op op, const Stage& stage, const Images& in, void* out) {
+  const int64_t planes = stage.channels / in.column_stride;
+  return {
+      op, in.data, out, in.dtype, stage.images, planes, in.height, in.width, int(in.column_stride)};
+}
 
 // For a mean, the workspace holds a float for each image and channel, and one more for each of
 // their patches of this size.
@@ -146,11 +199,15 @@ constexpr int kPatchRows = 8, kPatchColumns = 32;
 // A mean needs one or three channels. With float64, both images have it and nothing is recoloured.
 cudaError_t run_stage(cudaStream_t stream, const Stage& stage, DeviceArray workspace);
 
+// These finish such a detour, once run_stage has drawn the canvases of every route.
+cudaError_t run_policy(cudaStream_t stream, const Stage& stage);
+cudaError_t run_tones(cudaStream_t stream, Stage stage);
+
 // Only blurs. `workspace` has a float32, or for float64 images a float64, for each value.
 cudaError_t run_wide_blur(cudaStream_t stream, const Stage& stage, void* workspace);
 
 // The parts of run_stage. The first two find the means, draw the canvases, and write the images
-// that aren't warped.
+// that take no detour.
 cudaError_t run_rgb(cudaStream_t stream, const Stage& stage, DeviceArray workspace);
 cudaError_t run_flat(cudaStream_t stream, const Stage& stage, DeviceArray workspace);
 cudaError_t run_warp(cudaStream_t stream, Stage stage, const void* means);

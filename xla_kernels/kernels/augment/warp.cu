@@ -54,7 +54,9 @@ struct Tiles {
     const typename Cache::Plan plan(stage, own_canvas, box);
     const int64_t start = piece.image * out.image_stride + piece.channel * out.channel_stride +
                           top * out.row_stride + left * out.column_stride;
-    const int channels = min(stage.channels - piece.channel, int64_t{Cache::kChannels});
+    const int channels = out.channel_stride == 0
+                             ? 1
+                             : min(stage.channels - piece.channel, int64_t{Cache::kChannels});
     const Target target(out, start, rows, columns, channels, Cache::kChannels);
     jobs[lane()] = {
         extent, box, target, top, left, Cache::holds(box), fills && !box.is_within(stage.warp),
@@ -87,6 +89,13 @@ struct Tiles {
 
   __device__ int64_t channel_of(const Stage& stage, int slot) const {
     return Cache::kChannels == 3 ? slot : min(first_channel + slot, stage.channels - 1);
+  }
+
+  // The row and the column of one of this thread's pixels.
+  __device__ int2 place_of(const Job& job, int i) const {
+    const int own = thread_now() % kWarpSize, in_run = thread_now() / kWarpSize * kRun + i;
+    return mapping.lanes_go_down ? int2{job.top + own, job.left + in_run}
+                                 : int2{job.top + in_run, job.left + own};
   }
 
   Job jobs[kMostTiles];
@@ -150,7 +159,7 @@ __global__ void __launch_bounds__(kTileThreads, Cache::kResidentBlocks)
   __shared__ Tiles<Cache> tiles;
   __shared__ Colors<T, kChannels> colors;
   const Piece piece(stage, pieces, blockIdx.x);
-  const int drawn = warp_drawn(stage, piece.image);
+  const int drawn = detour_drawn(stage, piece.image);
   if (drawn < 0 || !is_on_route(stage, piece.image)) return;
   if (const int warp = warp_in_block(); warp == 0) {
     tiles.prepare(stage, pieces, piece, drawn);
@@ -188,8 +197,10 @@ __global__ void __launch_bounds__(kTileThreads, Cache::kResidentBlocks)
       if (tiles.interpolation.clip) {
         each_value(pixels, [](T& value, int, int) { value = clamp<T>(value, 0, 1); });
       }
-      colors.template run<false>(stage, colors.before, colors.all, pixels,
-                                 [&](int slot) { return tiles.channel_of(stage, slot); });
+      colors.template run<false>(
+          stage, colors.before, colors.all, pixels,
+          [&](int slot) { return tiles.channel_of(stage, slot); },
+          [&](int i, int) { return tiles.place_of(job, i); });
     }
     write_through_tile<Format>(stage.out, job.target, pixels, tiles.mapping.lanes_go_down);
   }
@@ -213,7 +224,7 @@ cudaError_t launch_warp(cudaStream_t stream, const Stage& stage, const void* mea
 
 auto launcher_for(const Stage& stage) {
   const bool is_bytes = stage.in.dtype == DType::kUint8;
-  const bool is_shorts = stage.warp.canvas.data && stage.in.dtype == DType::kUint16;
+  const bool is_shorts = stage.detour.canvas.data && stage.in.dtype == DType::kUint16;
   if (stage.in.dtype == DType::kFloat64) return launch_warp<NoCache<double, 1>>;
   if (stage.channels == 1)
     return is_bytes ? launch_warp<ByteCache<1>> : launch_warp<NoCache<float, 1>>;
@@ -232,7 +243,7 @@ auto launcher_for(const Stage& stage) {
 }  // namespace
 
 cudaError_t run_warp(cudaStream_t stream, Stage stage, const void* means) {
-  if (stage.warp.canvas.data) stage.in = stage.warp.canvas, stage.geometry = {};
+  if (stage.detour.canvas.data) stage.in = stage.detour.canvas, stage.geometry = {};
   return launcher_for(stage)(stream, stage, means);
 }
 

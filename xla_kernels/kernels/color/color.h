@@ -32,8 +32,12 @@ enum class Kind : int {
   kRgbToHsv = 11,
   kHsvToRgb = 12,
   kNormalize = 13,
-  kColorMatrix = 14,
-  kToneCurve = 15,
+  kPosterize = 14,
+  kColorMatrix = 15,
+  kToneCurve = 16,
+  kErase = 17,
+  kEraseWithNoise = 18,
+  kNoise = 19,
 };
 
 constexpr bool needs_mean(Kind kind) {

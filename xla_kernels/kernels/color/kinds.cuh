@@ -152,6 +152,8 @@ __device__ Ready<T> make_ready(const Adjustment& adjustment, int64_t image, int6
   if (adjustment.kind == Kind::kNormalize) {
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) ready.b[c] = 1 / ready.b[c];
+  } else if (adjustment.kind == Kind::kPosterize) {
+    ready.a[0] = 256 - (256 >> int(fmin(fmax(ready.a[0], T{0}), T{8})));  // the bits to keep
   } else if (adjustment.kind == Kind::kSaturationHsv) {
     ready.a[0] = maximum(ready.a[0], T{0});
   } else if (kChannels == 3 && adjustment.kind == Kind::kContrastAboutGrey) {
@@ -211,6 +213,14 @@ __device__ __forceinline__ void apply(const Ready<T>& adjustment, T (&pixels)[kP
     case Kind::kSkip:
     case Kind::kColorMatrix:
     case Kind::kToneCurve:
+    case Kind::kErase:
+    case Kind::kEraseWithNoise:
+    case Kind::kNoise:
+      break;
+    case Kind::kPosterize:
+      each_value([kept = uint32_t(adjustment.a[0])](T x, T, T) {
+        return to_unit<T>(uint8_t(nearest_level(x) & kept));
+      });
       break;
     case Kind::kAdd:
       each_value([](T x, T amount, T) { return x + amount; });

@@ -43,6 +43,15 @@ __device__ inline uint32_t unit_to_byte(float clipped) {
   return __float_as_uint(fmaf(clipped, 255.f, kIntegerBias));
 }
 
+// It rounds the product first, as jnp does, so that both find the same level. NaN gives 0.
+__device__ inline uint32_t nearest_level(float value) {
+  return __float_as_uint(__fmul_rn(__saturatef(value), 255.f) + kIntegerBias) & 0xff;
+}
+
+__device__ inline uint32_t nearest_level(double value) {
+  return __double2int_rn(fmin(fmax(value, 0.0), 1.0) * 255);
+}
+
 // The level is the lowest two bytes.
 __device__ inline uint32_t unit_to_short(float value) {
   return __float_as_uint(fmaf(__saturatef(value), 65535.f, kIntegerBias));
@@ -107,6 +116,9 @@ __device__ uint32_t pack(Value value) {
     return bits_of(__floats2bfloat162_rn(value(0), value(1)));
   }
 }
+
+// Those that an op on single images takes.
+using ImageTypes = TypeList<uint8_t, float, __nv_bfloat16, __half, double>;
 
 template <class T>
 __device__ T read_parameter(const Parameter& parameter, int64_t image, int64_t channel = 0) {

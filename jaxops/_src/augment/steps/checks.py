@@ -9,7 +9,11 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
+from jaxops._src.arguments import as_int
 from jaxops._src.augment.program import Canvas
+
+# With and without a batch axis, so that one pipeline serves a batch and vmap over it.
+_CHANNEL_AXES = {-1: -1, 2: -1, 3: -1, -3: -3, 0: -3, 1: -3}
 
 
 def _concrete(op: str, name: str, value: Any) -> np.ndarray:
@@ -38,6 +42,12 @@ def number(
     return float(value)
 
 
+def whole_number(op: str, name: str, value: Any, least: int, most: int) -> int:
+    if not least <= (whole := as_int(op, name, value)) <= most:
+        raise ValueError(f"{op}: {name} must be from {least} to {most}, got {whole}")
+    return whole
+
+
 def numbers(
     op: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf
 ) -> tuple[float, ...]:
@@ -64,6 +74,21 @@ def per_channel(op: str, name: str, values: Sized, canvas: Canvas) -> None:
             f"{op}: {name} must have one value or one for each channel, got {len(values)} for "
             f"images of shape {canvas.shape}. Is channel_axis right?"
         )
+
+
+def channel_axis(op: str, value: Any) -> int:
+    if (axis := as_int(op, "channel_axis", value)) not in _CHANNEL_AXES:
+        raise ValueError(f"{op}: channel_axis must be -1 (last) or -3 (first), got {axis}")
+    return _CHANNEL_AXES[axis]
+
+
+def rgb_or_grey(op: str, canvas: Canvas) -> Canvas:
+    if canvas.channels not in (1, 3):
+        raise ValueError(
+            f"{op}: images must have 1 or 3 channels, got {canvas.channels} in shape "
+            f"{canvas.shape}. Is channel_axis right?"
+        )
+    return canvas
 
 
 def size_not_fixed(got: str, canvas: Canvas) -> ValueError:

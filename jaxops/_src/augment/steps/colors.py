@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxops._src.arguments import one_of
+from jaxops._src.arguments import as_int, one_of
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.program import Canvas, Program, Recolor
 from jaxops._src.augment.steps import checks
@@ -40,15 +40,6 @@ def _orders_of(used: tuple[int, ...]) -> np.ndarray:
 
 def record_adjustment(step: Step, program: Program, kind: str, *parameters: Any) -> None:
     program.add(step, Recolor((Adjustment(kind),)), *parameters, np.zeros(1, np.int32))
-
-
-def _rgb_or_grey(name: str, canvas: Canvas) -> Canvas:
-    if canvas.channels not in (1, 3):
-        raise ValueError(
-            f"{name}: images must have 1 or 3 channels, got {canvas.channels} in shape "
-            f"{canvas.shape}. Is channel_axis right?"
-        )
-    return canvas
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +83,7 @@ class ColorJitter(Step):
         return {name: getattr(self, name) for name in _AMOUNTS if getattr(self, name)}
 
     def _after(self, canvas: Canvas) -> Canvas:
-        return _rgb_or_grey(self._name, canvas)
+        return checks.rgb_or_grey(self._name, canvas)
 
     def _sample(self, draws: Draws, canvas: Canvas) -> Any:
         amounts = {name: draws.uniform(*limits) for name, limits in self._ranges().items()}
@@ -118,13 +109,39 @@ class ColorJitter(Step):
 
 
 @dataclasses.dataclass(frozen=True)
+class Grayscale(Step):
+    """Turns an image of one or three channels grey.
+
+    Attributes:
+        num_output_channels: 1, or 3 for three equal ones.
+    """
+
+    num_output_channels: int = 1
+
+    def __post_init__(self) -> None:
+        count = as_int(self._name, "num_output_channels", self.num_output_channels)
+        if count not in (1, 3):
+            raise ValueError(f"Grayscale: num_output_channels must be 1 or 3, got {count}")
+        self._set(num_output_channels=count)
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        return checks.rgb_or_grey(self._name, canvas)._replace(channels=self.num_output_channels)
+
+    def _record(self, program: Program, params: Any) -> None:
+        record_adjustment(self, program, "grayscale")
+
+    def _span_after(self, span: Span) -> Span:
+        return span._replace(low=np.min(span.low), high=np.max(span.high))
+
+
+@dataclasses.dataclass(frozen=True)
 class RandomGrayscale(Chance):
     """Sets every channel to the grey with probability `p`. Its parameter is `on`."""
 
     p: float = 0.1
 
     def _after(self, canvas: Canvas) -> Canvas:
-        return _rgb_or_grey(self._name, canvas)
+        return checks.rgb_or_grey(self._name, canvas)
 
     def _record_when_on(self, program: Program, params: Any) -> None:
         record_adjustment(self, program, "grayscale")

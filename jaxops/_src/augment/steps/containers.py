@@ -13,7 +13,7 @@ from jaxops._src.augment.program import Canvas, Program
 from jaxops._src.augment.steps import checks
 from jaxops._src.augment.steps.custom import Function
 from jaxops._src.augment.steps.span import Span
-from jaxops._src.augment.steps.step import Step
+from jaxops._src.augment.steps.step import Options, Step
 
 Transform: TypeAlias = Step | Callable[[Array, Array], Array]
 
@@ -99,6 +99,11 @@ def _check_transform(place: str, step: Any) -> None:
         raise TypeError(
             f"{place} is torchvision's {kind.__name__}, which can't run in JAX. Take the step of "
             "that name from jaxops.augment, or write a function (key, image) -> image."
+        )
+    if isinstance(step, Options) and not isinstance(step, Step):
+        raise TypeError(
+            f"{place} is {step._name}, which needs labels and is no step. Call it on the "
+            "pipeline's result: mix(key, images, labels)."
         )
     is_function = callable(step) and isinstance(step, Hashable) and not isinstance(step, type)
     if not (isinstance(step, Step) or is_function):

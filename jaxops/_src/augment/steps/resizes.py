@@ -10,23 +10,14 @@ from jax import Array
 
 from jaxops._src.arguments import as_int
 from jaxops._src.augment import program as operations
-from jaxops._src.augment.draws import QUANTILES, Draws
+from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.program import Canvas, Program
 from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.boxes import BOX_WORDS, by_side, try_boxes
 from jaxops._src.augment.steps.step import Step
 from jaxops._src.geometry.filters import Filter
 from jaxops._src.geometry.sizes import MAX_SIDE, as_size, check_sides
 from jaxops._src.geometry.window import MAX_RESIZED, pair
-
-_TRIES = 10
-
-
-def _by_side(function: Any, canvas: Canvas) -> Array:
-    """`function` of the height and the width, computed in float64 on the host."""
-    if not canvas.is_ragged:
-        return jnp.asarray(function(np.array(canvas.size, float)))
-    assert canvas.padded_size is not None
-    return jnp.asarray(function(np.arange(max(canvas.padded_size) + 1.0)))[canvas.size]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +40,7 @@ class RandomResizedCrop(Step):
     interpolation: str = "bilinear"
     antialias: bool = True
 
-    _words = 2 * _TRIES + 2
+    _words = BOX_WORDS
     _takes_unequal_sizes = True
 
     def __post_init__(self) -> None:
@@ -70,17 +61,11 @@ class RandomResizedCrop(Step):
 
     def _sample(self, draws: Draws, canvas: Canvas) -> Any:
         size, (least, most) = pair(canvas.size), self.ratio
-        shares = np.sqrt(np.interp(QUANTILES, (0, 1), self.scale))
-        stretches = (least * (most / least) ** QUANTILES[:, None]) ** np.array([-0.5, 0.5])
-        root_of_area = _by_side(lambda side: np.float32(side**0.5), canvas).prod()
-        sides = draws.rows(shares.astype(np.float32), _TRIES)[:, None] * root_of_area
-        tries = jnp.round(sides * draws.rows(stretches.astype(np.float32), _TRIES)).astype(
-            jnp.int32
-        )
+        tries = try_boxes(draws, canvas, self.scale, self.ratio)
         fits = ((tries > 0) & (tries <= size[None])).all(1)
 
-        tallest = _by_side(lambda width: np.int32(np.round(width / least)), canvas)[1]
-        widest = _by_side(lambda height: np.int32(np.round(height * most)), canvas)[0]
+        tallest = by_side(lambda width: np.int32(np.round(width / least)), canvas)[1]
+        widest = by_side(lambda height: np.int32(np.round(height * most)), canvas)[0]
         central = jnp.clip(jnp.stack([tallest, widest]), 1, size)
         lengths = jnp.where(fits.any(), tries[fits.argmax()], central)
         corner = jnp.where(fits.any(), draws.below(size - lengths + 1), (size - lengths) // 2)

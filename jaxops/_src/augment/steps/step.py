@@ -16,8 +16,8 @@ from jaxops._src.augment.steps.span import Span
 _PUBLIC_MODULE = "jaxops.augment"
 
 
-class _StepType(abc.ABCMeta):
-    """Lets a pickle name a step by its public name, wherever its code is."""
+class _PublicType(abc.ABCMeta):
+    """Lets a pickle name a class by its public name, wherever its code is."""
 
 
 def _pickled_name(cls: type) -> Any:
@@ -26,14 +26,27 @@ def _pickled_name(cls: type) -> Any:
     return pkgutil.resolve_name, (f"{_PUBLIC_MODULE}:{cls.__name__}",)
 
 
-copyreg.pickle(_StepType, _pickled_name)
+copyreg.pickle(_PublicType, _pickled_name)
 
 
-class Step(metaclass=_StepType):
-    """A frozen dataclass that draws parameters for one image, and records what to do with them.
+class Options(metaclass=_PublicType):
+    """A frozen dataclass of jaxops.augment.
 
     A pickle holds its fields as they were stored, so a new field needs a plain default.
     """
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _set(self, **fields: Any) -> None:
+        """Stores the checked, hashable form of arguments."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+
+class Step(Options):
+    """Draws parameters for one image, and records what to do with them."""
 
     # How many random words `_sample` may take. Keys' draws depend on it, and on how many it takes.
     _words = 0
@@ -62,15 +75,6 @@ class Step(metaclass=_StepType):
     def _misfit(self, canvas: Canvas, params: Any) -> str | None:
         """What shows that a batch's NumPy parameters were drawn for another size, if anything."""
         return None
-
-    @property
-    def _name(self) -> str:
-        return type(self).__name__
-
-    def _set(self, **fields: Any) -> None:
-        """Stores the checked, hashable form of arguments."""
-        for name, value in fields.items():
-            object.__setattr__(self, name, value)
 
 
 class Chance(Step):

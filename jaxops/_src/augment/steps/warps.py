@@ -56,7 +56,7 @@ def _pair(op: str, name: str, value: Any, *limits: float) -> tuple[float, ...] |
     return values
 
 
-def _cos_and_sin(degrees: Array) -> tuple[Array, Array]:
+def cos_and_sin(degrees: Array) -> tuple[Array, Array]:
     """Exact at multiples of 90."""
     quarters = jnp.round(degrees / 90)
     rest = jnp.deg2rad(degrees - 90 * quarters)
@@ -110,7 +110,7 @@ class RandomRotation(Warping):
 
     def _sample(self, draws: Draws, canvas: Canvas) -> Any:
         angle = draws.uniform(*self.degrees)
-        cos, sin = _cos_and_sin(angle)
+        cos, sin = cos_and_sin(angle)
         matrix = _about(self.center, canvas, [(cos, sin), (-sin, cos)], (0, 0))
         return {"angle": angle, "matrix": matrix}
 
@@ -168,7 +168,7 @@ class RandomAffine(Warping):
         limits = self.shear or (0,) * 4
         shear = jnp.stack([draws.uniform(*limits[:2]), draws.uniform(*limits[2:])])
 
-        cos, sin = _cos_and_sin(angle)
+        cos, sin = cos_and_sin(angle)
         along_x, along_y = jnp.tan(jnp.deg2rad(shear))
         a, c = cos + sin * along_y, sin - cos * along_y
         linear = [(a, -a * along_x - sin), (c, cos - c * along_x)]

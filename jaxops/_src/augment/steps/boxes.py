@@ -1,0 +1,34 @@
+"""Draws boxes by their share of the area and their aspect ratio."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.augment.draws import QUANTILES, Draws
+from jaxops._src.augment.program import Canvas
+
+_TRIES = 10
+BOX_WORDS = 2 * _TRIES + 2  # with those of the corner
+
+
+def by_side(function: Any, canvas: Canvas) -> Array:
+    """`function` of the height and the width, computed in float64 on the host."""
+    if not canvas.is_ragged:
+        return jnp.asarray(function(np.array(canvas.size, float)))
+    assert canvas.padded_size is not None
+    return jnp.asarray(function(np.arange(max(canvas.padded_size) + 1.0)))[canvas.size]
+
+
+def try_boxes(
+    draws: Draws, canvas: Canvas, scale: Sequence[float], ratio: Sequence[float]
+) -> Array:
+    """Ten pairs of sides. `ratio` is the range of the second over the first."""
+    least, most = ratio
+    shares = np.sqrt(np.interp(QUANTILES, (0, 1), scale))
+    stretches = (least * (most / least) ** QUANTILES[:, None]) ** np.array([-0.5, 0.5])
+    root_of_area = by_side(lambda side: np.float32(side**0.5), canvas).prod()
+    sides = draws.rows(shares.astype(np.float32), _TRIES)[:, None] * root_of_area
+    return jnp.round(sides * draws.rows(stretches.astype(np.float32), _TRIES)).astype(jnp.int32)

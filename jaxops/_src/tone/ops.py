@@ -1,0 +1,122 @@
+"""equalize, autocontrast and adjust_sharpness: the ops that read more than a pixel for its tone."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.arguments import ArrayLike, compute_dtype, concrete
+from jaxops._src.geometry.sizes import check_sides, sides_of
+from jaxops._src.image import Image, from_unit, to_unit
+from jaxops._src.lowering import WORKSPACE_ALIGNMENT, KernelCall
+from jaxops._src.mistakes import warn_unless_on_unit_scale
+from jaxops._src.primitive import Op
+from jaxops._src.tone.channel import TONE_OPS
+from jaxops._src.tone.levels import LEVELS, look_up, stretched
+
+MAX_CHANNELS = 2**24
+
+
+def equalize(image: ArrayLike, *, channel_axis: int = -1) -> Array:
+    """Flattens the histogram of each channel of each image, as Pillow and torchvision do.
+
+    A float image is rounded to 256 levels on 0..1 first, and its gradient passes straight through.
+
+    Args:
+        image: uint8 or float, with any number of channels and sides of up to 32,768. The result has
+            the same dtype.
+        channel_axis: The last axis, or the one before the height.
+    """
+    picture = _picture("equalize", image, channel_axis)
+    warn_unless_on_unit_scale(picture.op, picture.array)
+    return _run(picture.op, picture.channels_first, picture.array)
+
+
+def autocontrast(image: ArrayLike, *, channel_axis: int = -1) -> Array:
+    """Stretches each channel of each image to span 0..1. A flat one stays as it is.
+
+    Args:
+        image: uint8 or float, with any number of channels and sides of up to 32,768. The result has
+            the same dtype.
+        channel_axis: The last axis, or the one before the height.
+    """
+    picture = _picture("autocontrast", image, channel_axis)
+    return _run(picture.op, picture.channels_first, picture.array)
+
+
+def adjust_sharpness(image: ArrayLike, factor: ArrayLike, *, channel_axis: int = -1) -> Array:
+    """Scales each value about Pillow's 3 × 3 smoothing of it, and clips to 0..1.
+
+    The outermost pixels are not filtered.
+
+    Args:
+        image: uint8 or float, with any number of channels and sides of up to 32,768. The result has
+            the same dtype.
+        factor: 0 smooths, 1 changes nothing, and more sharpens: a scalar, or one per image.
+        channel_axis: The last axis, or the one before the height.
+    """
+    picture = _picture("adjust_sharpness", image, channel_axis)
+    factors = picture.per_image("factor", factor)
+    if (known := concrete(factors)) is not None and (known < 0).any():
+        raise ValueError(f"adjust_sharpness: factor must not be negative, got {known.min()}")
+    warn_unless_on_unit_scale(picture.op, picture.array)
+    return _run(picture.op, picture.channels_first, picture.array, factors)
+
+
+def _picture(op: str, image: ArrayLike, channel_axis: int) -> Image:
+    picture = Image(op, image).with_planes(channel_axis)
+    check_sides(op, sides_of(picture.shape, picture.channels_first))
+    if not jax.export.is_symbolic_dim(picture.channels) and picture.channels > MAX_CHANNELS:
+        raise ValueError(
+            f"{op}: image must have at most {MAX_CHANNELS} channels, got {picture.channels}"
+        )
+    return picture
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
+def _run(name: str, channels_first: bool, image: Array, *amounts: Array) -> Array:
+    batch_rank, dtype = image.ndim - 3, compute_dtype(image.dtype)
+    own = [jnp.expand_dims(x.astype(dtype), range(x.ndim, batch_rank)) for x in amounts]
+    return _PRIMITIVES[name](image, *own, batch_rank=batch_rank, channels_first=channels_first)[0]
+
+
+def _reference(name: str, image: Array, *amounts: Array, channels_first: bool) -> list[Array]:
+    if image.size == 0:
+        return [image]
+    axis, dtype = 0 if channels_first else 2, compute_dtype(image.dtype)
+    # On 0..1, the difference of two close levels would lose most of its digits.
+    if name == "autocontrast" and image.dtype == jnp.uint8:
+        return [jax.vmap(_autocontrast_of_bytes, axis, axis)(image)]
+    function = jax.vmap(lambda x: TONE_OPS[name].function(x, *amounts), axis, axis)
+    return [from_unit(function(to_unit(image, dtype)), image.dtype)]
+
+
+def _autocontrast_of_bytes(x: Array) -> Array:
+    low, high = x.min().astype(jnp.int32), x.max().astype(jnp.int32)
+    return look_up(stretched(LEVELS, low, high), x)
+
+
+def _result_types(image: Any, *_: Any, **static: Any) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(image.shape, image.dtype)]
+
+
+def _kernel_call(name: str, image: Any, *_: Any, channels_first: bool, **static: Any) -> KernelCall:
+    workspace = None
+    if words := TONE_OPS[name].words:
+        size = words * image.shape[0 if channels_first else 2] + WORKSPACE_ALIGNMENT // 4
+        workspace = jax.ShapeDtypeStruct((size,), np.uint32)
+    return KernelCall({"channels_first": channels_first}, workspace)
+
+
+_PRIMITIVES = {
+    name: Op(
+        name,
+        reference=functools.partial(_reference, name),
+        result_types=_result_types,
+        kernel_call=functools.partial(_kernel_call, name),
+    )
+    for name in TONE_OPS
+}

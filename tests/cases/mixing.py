@@ -1,0 +1,51 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxops import augment as A
+from tests.cases.case import Case, refusal
+from tests.oracles import mixing as oracle
+from tests.oracles.color import on_stored
+from tests.support import random_image
+
+_MIX = A.MixUpOrCutMix(4)
+
+
+def _mixed(images, weights, boxes):
+    labels = jnp.zeros(images.shape[0], jnp.int32)
+    return _MIX.apply({"weight": weights, "box": boxes}, images, labels)[0]
+
+
+def _arguments(rng, batch):
+    boxes = rng.integers([-2, -2, 0, 0], [4, 6, 5, 5], (batch, 4), np.int32)
+    return random_image(rng, (batch, 5, 7, 3)), random_image(rng, batch), boxes
+
+
+CASES = [
+    Case(
+        "mix",
+        _mixed,
+        on_stored(oracle.mix),
+        _arguments,
+        "jaxops_mix",
+        batch_axes=(0, 0, 0),
+        differentiable=(0, 1),
+    )
+]
+
+
+def _call(images, labels=(0, 1), mix=_MIX, key=None):
+    return mix(jax.random.key(0) if key is None else key, images, labels)
+
+
+_SHAPE = (2, 5, 7, 3)
+REFUSALS = [
+    refusal(_call, "MixUpOrCutMix: images batch got (5, 7, 3)", _SHAPE[1:]),
+    refusal(_call, "MixUpOrCutMix: image uint8 got int32", _SHAPE, "int32", TypeError),
+    refusal(_call, "MixUpOrCutMix: labels (2,) (2, 4) got (3,)", _SHAPE, labels=[0, 1, 2]),
+    refusal(_call, "MixUpOrCutMix: labels (2,) (2, 4) got (2, 1)", _SHAPE, labels=[[0], [1]]),
+    refusal(_call, "MixUpOrCutMix: labels integers got float", _SHAPE, labels=[0.0, 1.0]),
+    refusal(_call, "MixUp: integer labels need num_classes", _SHAPE, mix=A.MixUp()),
+    refusal(_call, "MixUpOrCutMix: key PRNG got 0", _SHAPE, "uint8", TypeError, key=0),
+    refusal(_call, "MixUpOrCutMix: one key got (2,)", _SHAPE, key=np.zeros((2, 2), np.uint32)),
+]

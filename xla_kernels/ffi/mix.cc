@@ -1,0 +1,44 @@
+// The handler of MixUp and CutMix. An example is a group of images, which mix in pairs.
+#include "kernels/mix.h"
+
+#include "ffi/image_call.h"
+
+namespace jaxops {
+namespace {
+
+cudaError_t mix(cudaStream_t stream, int64_t batch_rank, bool channels_first, ffi::AnyBuffer images,
+                ffi::AnyBuffer weights, ffi::AnyBuffer boxes, ffi::Result<ffi::AnyBuffer> out) {
+  const ImageCall call(images, *out, batch_rank);
+  require(rank_of(images) == batch_rank + 4, "groups of images");
+  require(dtype_of(*out) == dtype_of(images) && size_of(*out) == size_of(images),
+          "a result like the images");
+  if (size_of(images) == 0) return cudaSuccess;
+  const auto* sizes = images.dimensions().begin() + batch_rank;
+  const int64_t count = sizes[0], channels = sizes[channels_first ? 1 : 3];
+  const int64_t height = sizes[1 + channels_first], width = sizes[2 + channels_first];
+  const int64_t interleaved = channels_first ? 1 : channels;
+  require(std::max(height, width * interleaved) <= kMaxMixedRow, "smaller images");
+  const MixJob job = {images.untyped_data(),
+                      out->untyped_data(),
+                      dtype_of(images),
+                      call.images,
+                      count,
+                      channels / interleaved,
+                      int(height),
+                      int(width),
+                      int(interleaved),
+                      call.parameter(weights, call.compute, count),
+                      call.parameter(boxes, DType::kInt32, 4 * count)};
+  require(job.boxes.per_channel, "a box for each image");
+  return run_mix(stream, job);
+}
+
+JAXOPS_HANDLER(mix, bind()
+                        .Attr<bool>("channels_first")
+                        .Arg<ffi::AnyBuffer>()
+                        .Arg<ffi::AnyBuffer>()
+                        .Arg<ffi::AnyBuffer>()
+                        .Ret<ffi::AnyBuffer>());
+
+}  // namespace
+}  // namespace jaxops

@@ -1,0 +1,39 @@
+// The handlers of equalize, autocontrast and adjust_sharpness.
+#include "kernels/tone/tone.h"
+
+#include "ffi/stage_call.h"
+
+namespace jaxops {
+namespace {
+
+template <tone::Op kOp>
+cudaError_t run(cudaStream_t stream, ffi::Dictionary attributes, ffi::AnyBuffer image,
+                ffi::RemainingArgs operands, ffi::Result<ffi::AnyBuffer> out,
+                ffi::RemainingRets rest) {
+  StageCall call(attributes, image, operands, *out);
+  require(dtype_of(*out) == dtype_of(image) && size_of(*out) == size_of(image),
+          "a result like the image");
+  if (size_of(image) == 0) return cudaSuccess;
+  call.require_small_sides();
+  const augment::Stage& stage = call.stage;
+  require(stage.channels <= tone::kMaxInterleaved, "fewer channels");
+  tone::Job job = augment::tone_job(kOp, stage, stage.in, stage.out.data);
+  if constexpr (kOp == tone::Op::kSharpness) {
+    job.amount = call.whole_parameter(call.compute, 1);
+    return tone::run(stream, job, nullptr);
+  }
+  Workspace workspace(array_of(*required(rest.get<ffi::AnyBuffer>(0))));
+  const int64_t words = stage.images * stage.channels * tone::workspace_words(kOp);
+  return tone::run(stream, job, workspace.take(words * sizeof(uint32_t)));
+}
+
+constexpr auto equalize = run<tone::Op::kEqualize>;
+constexpr auto autocontrast = run<tone::Op::kAutocontrast>;
+constexpr auto adjust_sharpness = run<tone::Op::kSharpness>;
+
+JAXOPS_HANDLER(equalize, bind_image_and_more());
+JAXOPS_HANDLER(autocontrast, bind_image_and_more());
+JAXOPS_HANDLER(adjust_sharpness, bind_image_and_more());
+
+}  // namespace
+}  // namespace jaxops

@@ -1,0 +1,47 @@
+// The launchers of the ops that read more than a pixel to change its tone.
+#pragma once
+
+#include "kernels/color/color.h"
+
+namespace jaxops::tone {
+
+using color::Parameter;
+
+// Exported programs hold these numbers.
+enum class Op { kEqualize = 0, kAutocontrast = 1, kSharpness = 2 };
+
+constexpr int kLevels = 256;
+
+// In 32-bit words for each image and channel: a histogram and a table, or two float64 extremes.
+constexpr int kEqualizeWords = kLevels + kLevels / 4, kAutocontrastWords = 4;
+
+// Both arrays are [images, planes, height, width, interleaved], and sides are at most 2^15.
+struct Job {
+  Op op;
+  const void* in;
+  void* out;
+  DType dtype;
+  int64_t images, planes;
+  int height, width, interleaved;
+  // Sharpness's factor, or the widest spread that autocontrast takes as flat.
+  Parameter amount;
+  Parameter drawn;  // null for all images, or an int32 for each: the number of its op
+};
+
+constexpr int kMaxInterleaved = 1 << 24;
+
+// `workspace` is aligned to 8 bytes.
+cudaError_t run_stretch(cudaStream_t stream, const Job& job, void* workspace);
+cudaError_t run_sharpness(cudaStream_t stream, const Job& job);
+
+inline cudaError_t run(cudaStream_t stream, const Job& job, void* workspace) {
+  if (job.images * job.planes * job.height * job.width * job.interleaved == 0) return cudaSuccess;
+  return job.op == Op::kSharpness ? run_sharpness(stream, job)
+                                  : run_stretch(stream, job, workspace);
+}
+
+constexpr int workspace_words(Op op) {
+  return op == Op::kEqualize ? kEqualizeWords : op == Op::kAutocontrast ? kAutocontrastWords : 0;
+}
+
+}  // namespace jaxops::tone
