@@ -125,6 +125,13 @@ def test_sharding_changes_nothing_and_even_shards_exchange_nothing(kind, count, 
     assert count % 8 or collective_results(compiled.as_text()) == []
 
 
+def test_timms_mode_and_a_bad_shape_are_refused():
+    with pytest.raises(TypeError, match="per_image must be True or False, got 'batch'"):
+        A.MixUp(per_image="batch")
+    with pytest.raises(ValueError, match="with at least one value each"):
+        A.CutMix().sample(KEY, (2, -4, 4, 3))
+
+
 def test_it_pickles_by_its_public_name_and_is_no_step():
     mix = A.CutMix(num_classes=10)
     assert pickle.loads(pickle.dumps(mix)) == mix and b"_src" not in pickle.dumps(mix)

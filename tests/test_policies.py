@@ -122,6 +122,47 @@ def test_a_policy_rounds_what_reaches_it_and_all_is_one_pass(dtype, backend, rng
     np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("crop", "sides", "channel_axis"),
+    [
+        (A.RandomResizedCrop((45, 70), interpolation="bicubic"), (60, 90, 3), -1),
+        sweep(A.RandomResizedCrop((150, 300)), (200, 331, 3), -1),
+        sweep(A.RandomResizedCrop((21, 33)), (150, 400, 3), -1),
+        sweep(A.RandomResizedCrop(40, interpolation="bicubic"), (130, 141, 3), -3),
+        sweep(A.RandomResizedCrop(40, interpolation="bicubic", antialias=False), (200, 90, 1), -1),
+        sweep(A.RandomResizedCrop((170, 9), antialias=False), (5, 30, 3), -3),
+        sweep(A.Compose([A.Resize(30), A.RandomCrop(28, 2, fill=0.3)]), (30, 41, 3), -1),
+    ],
+)
+def test_the_canvas_at_any_scale_and_either_way_up(crop, sides, channel_axis, backend, rng):
+    """A policy that does nothing shows its canvas, and so does a warp."""
+    flip = A.RandomVerticalFlip()
+    for last in (A.RandAugment.from_timm("rand-p0"), A.RandomRotation(0)):
+        view = A.Compose(
+            [flip, crop, flip, A.RandomHorizontalFlip(), last], channel_axis=channel_axis
+        )
+        images = np.moveaxis(random_image(rng, (12, *sides), "uint8"), -1, channel_axis)
+        params = drawn(view, images)
+        if "box" in (own := params["steps"][1]):
+            own["box"][0, :2] = -2
+        unrounded = A.Compose(view.transforms[:-1], channel_axis=channel_axis)
+        expected = oracle.apply(unrounded, {**params, "steps": params["steps"][:-1]}, images)
+        assert_within(jax.jit(view.apply)(params, images), 255 * expected, 255 * 2e-5)
+
+
+def test_a_filters_ties_go_up_on_every_backend(backend, rng):
+    """A quarter of the means of four levels are ties, and posterizing would widen a wrong one."""
+    images = random_image(rng, (3, 64, 80, 3), "uint8")
+    levels = (images.reshape(3, 32, 2, 40, 2, 3).sum((2, 4)) + 2) // 4
+    for step, expected in [
+        (A.RandAugment.from_timm("rand-p0"), levels),
+        (A.RandomPosterize(4, p=1), levels & 0xF0),
+        (A.RandomEqualize(p=1), (255 * tone.equalize(levels / 255)).round()),
+    ]:
+        view = A.Compose([A.Resize((32, 40), antialias=False), step])
+        np.testing.assert_array_equal(view(KEY, images), expected)
+
+
 def test_thresholds_and_bits_at_either_end(backend):
     step, levels = A.RandAugment.from_timm("rand-n1"), np.arange(256).reshape(16, 16, 1)
     cases = [("Solarize", t / 255, np.where(levels >= t, 255 - levels, levels)) for t in range(257)]

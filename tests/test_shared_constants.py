@@ -1,6 +1,7 @@
 """The numbers that are written in both Python and C++ agree. It needs the build, but no GPU."""
 
 import importlib
+import math
 
 import pytest
 
@@ -10,7 +11,7 @@ from jaxops._src.compression import threshold
 from jaxops._src.geometry import blur, filters, gaussian, sizes, window
 from jaxops._src.lowering import WORKSPACE_ALIGNMENT
 from jaxops._src.space_to_batch import MAX_SPATIAL_AXES
-from jaxops._src.tone.channel import TONE_OPS
+from jaxops._src.tone.arithmetic import TALLY_BYTES, TONE_OPS
 from jaxops._src.tone.ops import MAX_CHANNELS
 from tests.support import need
 
@@ -32,9 +33,10 @@ def test_python_and_the_kernels_have_the_same_numbers():
         "max turns": scheduler.MAX_TURNS,
         "workspace alignment": WORKSPACE_ALIGNMENT,
         **{f"tone {name}": op.code for name, op in TONE_OPS.items()},
-        **{f"{name} words": op.words for name, op in TONE_OPS.items() if op.words},
+        "tally bytes": TALLY_BYTES,
         "max tone channels": MAX_CHANNELS,
         **{f"policy {name}": code for name, code in policy.SLOT_OPS.items()},
+        "tie break bits": -math.log2(policy.TIE_BREAK),
         "max slots": policy.MAX_SLOTS,
         "max enhancement": policy.MAX_ENHANCEMENT,
         "max mixed row": mix.MAX_ROW,

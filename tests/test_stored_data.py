@@ -39,7 +39,9 @@ PIPELINES, EXPORTS = (
     pickle.loads((STORED / f"{name}.pickle").read_bytes()) for name in ("pipelines", "exports")
 )
 # Ops that 0.1 didn't have, so it exported no program of theirs.
-LATER_TARGETS = {"jaxops_warp"}
+LATER_TARGETS = {
+    f"jaxops_{name}" for name in ("warp", "equalize", "autocontrast", "adjust_sharpness", "mix")
+}
 
 
 @pytest.mark.parametrize("form", formats(capacity=14), ids=lambda form: form.name)

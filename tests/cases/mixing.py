@@ -43,7 +43,7 @@ REFUSALS = [
     refusal(_call, "MixUpOrCutMix: images batch got (5, 7, 3)", _SHAPE[1:]),
     refusal(_call, "MixUpOrCutMix: image uint8 got int32", _SHAPE, "int32", TypeError),
     refusal(_call, "MixUpOrCutMix: labels (2,) (2, 4) got (3,)", _SHAPE, labels=[0, 1, 2]),
-    refusal(_call, "MixUpOrCutMix: labels (2,) (2, 4) got (2, 1)", _SHAPE, labels=[[0], [1]]),
+    refusal(_call, "MixUpOrCutMix: labels (2,) got (2, 1) labels[:, 0]", _SHAPE, labels=[[0], [1]]),
     refusal(_call, "MixUpOrCutMix: labels integers got float", _SHAPE, labels=[0.0, 1.0]),
     refusal(_call, "MixUp: integer labels need num_classes", _SHAPE, mix=A.MixUp()),
     refusal(_call, "MixUpOrCutMix: key PRNG got 0", _SHAPE, "uint8", TypeError, key=0),

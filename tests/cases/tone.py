@@ -49,7 +49,7 @@ REFUSALS = [
     refusal(jaxops.equalize, "equalize: image height width channels (5, 7)", (5, 7)),
     refusal(jaxops.equalize, "equalize: image uint8 got int32", _SHAPE, "int32", TypeError),
     refusal(jaxops.equalize, "equalize: image at most 32768 got (1, 32769)", (1, 32769, 1)),
-    refusal(jaxops.equalize, "equalize: image at most 16777216 channels", (1, 1, 2**24 + 1)),
+    refusal(jaxops.equalize, "equalize: image at most 4194304 channels", (1, 1, 2**22 + 1)),
     refusal(jaxops.autocontrast, "autocontrast: channel_axis -3 got 2", _SHAPE, channel_axis=2),
     refusal(jaxops.adjust_sharpness, "adjust_sharpness: factor negative -1", _SHAPE, factor=-1),
     refusal(jaxops.adjust_sharpness, "adjust_sharpness: factor (2,) (3,)", _SHAPE, factor=[1] * 3),

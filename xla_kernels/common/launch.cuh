@@ -62,6 +62,14 @@ template <class... Parameters, class... Arguments>
 
 __device__ inline int lane() { return threadIdx.x % kWarpSize; }
 
+// threadIdx.x, hidden from the compiler. It would work out every path's addresses ahead of a loop,
+// and run out of registers for them.
+__device__ inline unsigned thread_now() {
+  unsigned thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
 // The shuffle tells the compiler that the warp agrees, so it can use its uniform registers.
 __device__ inline int warp_in_block() {
   return __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);

@@ -14,6 +14,20 @@ __host__ __device__ inline int misalignment(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) % kVectorBytes;
 }
 
+// `start`, moved on by that many strides of bytes.
+template <class T>
+__device__ T* advance(T* start, int steps, int64_t stride) {
+  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(start) + steps * stride);
+}
+
+// In a loop, the compiler would widen the stride first, and then take five instructions.
+template <class T>
+__device__ T* advance(T* start, int steps, int stride) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(steps), "r"(stride));
+  return start;
+}
+
 // One access of `width` bytes, a power of two from 2 to 16, at an address aligned to that.
 __device__ __forceinline__ uint4 load_aligned(const void* source, int width) {
   uint4 bytes = {};

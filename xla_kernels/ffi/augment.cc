@@ -72,7 +72,7 @@ void read_colors(StageCall& call, const Record& record, bool is_after) {
     require(adjustment.kind != color::Kind::kToneCurve || first.length >= 2, "two knots or more");
     require(adjustment.kind != color::Kind::kNormalize || (first.data && second.data),
             "a mean and a deviation");
-    require(adjustment.kind < color::Kind::kErase || (first.length == 6 && second.length == 2),
+    require(!is_noise(adjustment.kind) || (first.length == 6 && second.length == 2),
             "a box, a mean and keys");
     call.add_adjustment(adjustment, is_after);
   }
@@ -153,9 +153,9 @@ DeviceArray place_canvases(StageCall& call, Workspace workspace) {
   const int64_t bytes = stage.images * detour.canvas.image_stride * size_of(detour.canvas.dtype);
   detour.canvas.data = workspace.take(bytes);
   if (warps) return workspace.rest();
-  if (detour.kind == Detour::kTones || stage.policy.slots > 1) detour.spare = workspace.take(bytes);
-  detour.tallies =
-      workspace.take(stage.images * stage.channels * tone::kEqualizeWords * sizeof(uint32_t));
+  const bool sharpens = stage.tones.ops >> int(tone::Op::kSharpness) & 1;
+  detour.spare = sharpens || stage.policy.slots > 1 ? workspace.take(bytes) : detour.canvas.data;
+  detour.tallies = workspace.take(stage.images * stage.channels * tone::kTallyBytes);
   return workspace.rest();
 }
 

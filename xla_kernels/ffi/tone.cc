@@ -23,8 +23,7 @@ cudaError_t run(cudaStream_t stream, ffi::Dictionary attributes, ffi::AnyBuffer 
     return tone::run(stream, job, nullptr);
   }
   Workspace workspace(array_of(*required(rest.get<ffi::AnyBuffer>(0))));
-  const int64_t words = stage.images * stage.channels * tone::workspace_words(kOp);
-  return tone::run(stream, job, workspace.take(words * sizeof(uint32_t)));
+  return tone::run(stream, job, workspace.take(stage.images * stage.channels * tone::kTallyBytes));
 }
 
 constexpr auto equalize = run<tone::Op::kEqualize>;

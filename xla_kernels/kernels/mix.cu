@@ -1,5 +1,5 @@
 // A warp stages the same run of both images of a pair in shared memory, so each is read once and
-// may lie at any address. mixing.py is the jnp twin.
+// may lie at any address. mix.py is the jnp twin.
 #include "kernels/mix.h"
 
 #include "common/arithmetic.cuh"

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,6 +65,8 @@ class Mixing(Options):
         if self.num_classes is not None:
             count = checks.whole_number(op, "num_classes", self.num_classes, 1, MAX_DEPTH)
             self._set(num_classes=count)
+        if not isinstance(self.per_image, bool | np.bool_):
+            raise TypeError(f"{op}: per_image must be True or False, got {self.per_image!r:.80}")
         self._set(
             p=checks.number(op, "p", self.p, 0, 1),
             label_smoothing=checks.number(op, "label_smoothing", self.label_smoothing, 0, 1),
@@ -128,13 +131,18 @@ class Mixing(Options):
         return key
 
     def _checked_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        if np.ndim(shape) != 1 or len(shape) != 4 or 0 in tuple(shape)[1:]:
+        is_batch = np.ndim(shape) == 1 and len(shape) == 4
+        sizes = [as_int(self._name, "shape", size) for size in shape[1:]] if is_batch else [0]
+        if min(sizes) < 1:
             axes = "C, H, W" if self._channels_first else "H, W, C"
             raise ValueError(
                 f"{self._name}: images must be a batch, [N, {axes}], with at least one value each, "
                 f"got shape {shape!r:.80}"
             )
-        shape = (shape[0], *(as_int(self._name, "shape", size) for size in shape[1:]))
+        count: Any = shape[0]
+        if not jax.export.is_symbolic_dim(count):
+            count = checks.whole_number(self._name, "shape[0]", count, 0, sys.maxsize)
+        shape = (count, *sizes)
         height, width = sides_of(shape, self._channels_first)
         if max(height, width * (1 if self._channels_first else shape[3])) > MAX_ROW:
             raise ValueError(
@@ -153,6 +161,11 @@ class Mixing(Options):
             if self.num_classes is None:
                 raise ValueError(f"{op}: integer labels need num_classes, got None")
             return array, as_int32(op, "labels", labels)
+        if labels.shape == (count, 1) and is_integer:
+            raise ValueError(
+                f"{op}: integer labels must have shape ({count},), got {labels.shape}. "
+                "Pass labels[:, 0]."
+            )
         if labels.ndim != 2 or labels.shape != (count, self.num_classes or labels.shape[1]):
             raise ValueError(
                 f"{op}: labels must be integers of shape ({count},), or weights of shape "

@@ -20,14 +20,14 @@ from jaxops._src.augment.form import FLOAT32
 from jaxops._src.color import kinds
 from jaxops._src.geometry.projection import as_projective, project
 from jaxops._src.image import to_levels, to_unit, with_tangent_of
-from jaxops._src.tone import channel
+from jaxops._src.tone import arithmetic
 from jaxops._src.tone.levels import (
     LEVELS,
     equalizing_table,
     extremes,
-    histogram,
+    histograms,
     look_up,
-    stretched,
+    stretching_table,
 )
 
 # Each with its `PolicyOp` in stage.h. Exported programs hold these numbers.
@@ -48,6 +48,8 @@ SLOT_OPS = {
 }
 MAX_SLOTS = 32
 MAX_ENHANCEMENT = 64  # With factors up to this, the products stay within int32.
+# A filter often lands on the middle of two levels. Adding this first takes it up on any backend.
+TIE_BREAK = 2**-20
 _ONE = 2**16
 _GREY_WEIGHTS = (19595, 38470, 7471)  # They add up to _ONE.
 
@@ -76,19 +78,19 @@ def _mean(levels: Array) -> Array:
     return (256 * (wholes.sum(dtype=jnp.int32) + carried) + 256 * rest // width) // height
 
 
-def _mapped(levels: Array, op: Array, amount: Array, mean: Array) -> Array:
-    """One channel after an op that is a table."""
-    counts, whole = histogram(levels), jnp.clip(amount, 0, 256).astype(jnp.int32)
+def _table(counts: Array, op: Array, amount: Array, mean: Array) -> Array:
+    """For a channel with that histogram. An op that is no table gets one that changes nothing."""
+    whole = jnp.clip(amount, 0, 256).astype(jnp.int32)
     tables = {
         "contrast": _enhanced(LEVELS, amount, mean >> 8, mean & 255),
-        "autocontrast": stretched(LEVELS, *extremes(counts)),
+        "autocontrast": stretching_table(*extremes(counts)),
         "equalize": equalizing_table(counts),
         "brightness": _enhanced(LEVELS, amount, 0),
         "posterize": LEVELS & -(256 >> jnp.minimum(whole, 8)),
         "solarize": jnp.where(whole <= LEVELS, 255 - LEVELS, LEVELS),
         "solarize_add": jnp.where(LEVELS < 128, jnp.minimum(LEVELS + whole, 255), LEVELS),
     }
-    return look_up(_chosen(op, tables, LEVELS), levels)
+    return _chosen(op, tables, LEVELS)
 
 
 def _warps(
@@ -104,12 +106,14 @@ def _slot(levels: Array, op: Array, amount: Array, warps: Mapping[str, Array]) -
     grey = wide[..., 0]
     if wide.shape[2] == 3:
         grey = sum((w * wide[..., c] for c, w in enumerate(_GREY_WEIGHTS)), jnp.int32(0)) >> 16
-    sums, is_inner = channel.sums_of_nine(wide)
-    smooth = jnp.where(is_inner, (sums + 4 * wide + 6) // 13, wide)
+    sums, is_inner = arithmetic.sums_of_nine(wide)
+    # The product is the quotient by 13, for sums as small as these.
+    smooth = jnp.where(is_inner, (sums + 4 * wide + 6) * 5042 >> 16, wide)
     centres = jnp.where(op == SLOT_OPS["color"], grey[..., None], smooth)
     enhanced = _enhanced(wide, amount, centres).astype(jnp.uint8)
-    mapped = jax.vmap(_mapped, (2, None, None, None), 2)(levels, op, amount, _mean(grey))
-    warped = {name: to_levels(values) for name, values in warps.items()}
+    tables = jax.vmap(_table, (0, None, None, None))(histograms(levels), op, amount, _mean(grey))
+    mapped = look_up(tables, levels)
+    warped = {name: to_levels(values + TIE_BREAK) for name, values in warps.items()}
     return _chosen(op, {"sharpness": enhanced, "color": enhanced, **warped}, mapped)
 
 
@@ -118,10 +122,10 @@ def _unrounded(x: Array, op: Array, amount: Array, warps: Mapping[str, Array]) -
     planes, levels = list(jnp.unstack(x, axis=2)), to_levels(x).astype(FLOAT32)
     results = {
         **warps,
-        "sharpness": channel.adjust_sharpness(x, amount),
+        "sharpness": arithmetic.adjust_sharpness(x, amount),
         "color": jnp.stack(kinds.saturation_blend(planes, amount), 2),
         "contrast": jnp.stack(kinds.contrast_about_grey(planes, amount), 2),
-        "autocontrast": jax.vmap(channel.autocontrast, 2, 2)(x),
+        "autocontrast": arithmetic.autocontrast(x),
         "brightness": amount * x,
         "solarize": jnp.where(levels >= amount, 1 - x, x),
         "solarize_add": jnp.where(levels < 128, x + amount / 255, x),
@@ -145,7 +149,10 @@ def run_policy(
         unrounded = _unrounded(x, op, amount, _warps(x, matrix, fill, interpolations))
         return with_tangent_of(to_unit(levels, FLOAT32), unrounded), None
 
+    rounded = to_levels(image + TIE_BREAK)
     slots = record["ops"], record["amounts"], record["matrices"]
     if for_derivatives:
-        return lax.scan(on_floats, kinds.posterize([image], jnp.float32(8))[0], slots)[0]
-    return to_unit(lax.scan(on_levels, to_levels(image), slots)[0], FLOAT32)
+        return lax.scan(
+            on_floats, with_tangent_of(to_unit(rounded, FLOAT32), kinds.clip_to_unit(image)), slots
+        )[0]
+    return to_unit(lax.scan(on_levels, rounded, slots)[0], FLOAT32)

@@ -98,7 +98,7 @@ def explain(program: Program, dtype: np.dtype) -> str:
         instructions = instructions_of(unit)
         shape = instructions[-1].after if instructions else shape
         result = f"{dtype if number == len(units) else FLOAT32}{list(shape or ())}"
-        names = ", ".join(instruction.name for instruction in instructions)
+        names = ", ".join(instruction.name for instruction in instructions if instruction.name)
         lines.append(f"{number}. {_title(unit)} -> {result}: {names or 'the branches above'}")
     return "\n".join(lines)
 

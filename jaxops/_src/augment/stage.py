@@ -37,7 +37,7 @@ from jaxops._src.geometry.projection import project
 from jaxops._src.geometry.resample import Resampling, resample
 from jaxops._src.image import from_unit, to_unit
 from jaxops._src.primitive import Op
-from jaxops._src.tone.channel import TONE_OPS
+from jaxops._src.tone.arithmetic import TONE_OPS
 
 
 def as_unit_floats(image: Array, value_range: tuple[float, float] | None) -> Array:
@@ -121,6 +121,21 @@ def _warp(values: Array, record: dict[str, Array], form: StageForm) -> Array:
     return result
 
 
+def _retone(
+    canvas: Array, record: dict[str, Array], form: StageForm, for_derivatives: bool
+) -> Array:
+    """A policy or a tone op, on `[height, width, channels]`."""
+    if form.policy:
+        result = run_policy(canvas, record, form.policy.interpolations, for_derivatives)
+        return _if_drawn(record, 0, result, canvas)
+    result = canvas
+    for code, function in (TONE_OPS[name] for name in form.tones):
+        # An infinity in an image that didn't draw the op would spoil its channel's gradient.
+        own = _if_drawn(record, code, canvas, jnp.zeros_like(canvas))
+        result = _if_drawn(record, code, function(own, record["amounts"]), result)
+    return result
+
+
 def _reference(
     source: Array,
     integers: Array,
@@ -138,14 +153,10 @@ def _reference(
         values = blur(values, record["sigma"], form.radii, (0, 2), own_radii=record.get("radii"))
     if form.warps:
         values = _warp(values, record, form)
-    if form.policy:
-        image = jnp.moveaxis(values, 1, 2)
-        image = run_policy(image, record, form.policy.interpolations, for_derivatives)
-        values = _if_drawn(record, 0, jnp.moveaxis(image, 2, 1), values)
-    canvas = values
-    for code, function, _ in (TONE_OPS[name] for name in form.tones):
-        toned = jax.vmap(function, (1, None), 1)(canvas, record["amounts"])
-        values = _if_drawn(record, code, toned, values)
+    if form.policy or form.tones:
+        values = jnp.moveaxis(
+            _retone(jnp.moveaxis(values, 1, 2), record, form, for_derivatives), 2, 1
+        )
     values = _recolor(values, form.after, parameters, record.get("order_after"), for_derivatives)
     return [jnp.moveaxis(from_unit(values[:, : form.channels], dtype), 1, form.channel_axis)]
 

@@ -29,7 +29,7 @@ from jaxops._src.geometry.filters import NEAREST
 from jaxops._src.geometry.projection import inverse
 from jaxops._src.geometry.sizes import sides_of
 from jaxops._src.geometry.window import Window, pair
-from jaxops._src.tone.channel import TONE_OPS
+from jaxops._src.tone.arithmetic import TONE_OPS
 
 _COPY = (NEAREST, False)
 _Middle = TypeVar("_Middle")
@@ -230,8 +230,11 @@ class _Builder:
     def _all(self, kind: type[_Middle]) -> list[_Middle]:
         return [x.operation for x in self._middles if isinstance(x.operation, kind)]
 
+    def _retones(self) -> bool:
+        return any(isinstance(x.operation, Policy | Tone) for x in self._middles)
+
     def _canvas_dtype(self) -> np.dtype | None:
-        if self._slots or self._all(Tone):
+        if self._retones():
             rounds = all(tone.name == "equalize" for tone in self._all(Tone))
             return np.dtype(np.uint8) if rounds else FLOAT32
         warps = {x: x.operation for x in self._middles if isinstance(x.operation, Project)}
@@ -241,7 +244,7 @@ class _Builder:
         return np.dtype(np.uint16) if all(x.reads_unit_range for x in warps.values()) else FLOAT32
 
     def _detour_fields(self) -> dict[str, Any]:
-        if self._slots or self._all(Tone):
+        if self._retones():
             detour = where(self._on, self._detour, np.int32(-1))
             return {"detour": None if isinstance(detour, np.integer) and detour == 0 else detour}
         if not self._warps.variants:

@@ -13,7 +13,7 @@ from jaxops._src.color.kinds import KINDS
 from jaxops._src.geometry.filters import INTERPOLATIONS, NEAREST
 from jaxops._src.geometry.window import EDGES
 from jaxops._src.lowering import WORKSPACE_ALIGNMENT, KernelCall
-from jaxops._src.tone.channel import TONE_OPS
+from jaxops._src.tone.arithmetic import TALLY_BYTES, TONE_OPS
 
 PATCH = (8, 32)  # A mean needs at most one partial sum for each such patch.
 
@@ -41,10 +41,11 @@ def _detour_parts(form: StageForm, channels: int) -> list[int]:
     if form.warps:
         slots = 4 if (channels, form.canvas_dtype) == (3, np.uint16) else channels
         return [height * (width + width % 2) * slots * form.canvas_dtype.itemsize]
-    tallies = 4 * channels * TONE_OPS["equalize"].words
+    tallies = channels * TALLY_BYTES
     if form.policy:
         return [4 * height * (width + -width % 4)] * min(form.policy.slots, 2) + [tallies]
-    return [height * width * channels * form.canvas_dtype.itemsize] * 2 + [tallies]
+    canvases = 2 if "adjust_sharpness" in form.tones else 1
+    return [height * width * channels * form.canvas_dtype.itemsize] * canvases + [tallies]
 
 
 def _workspace_floats(form: StageForm, channels: int) -> int:

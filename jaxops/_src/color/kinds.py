@@ -130,10 +130,11 @@ def solarize(channels: Channels, threshold: Array) -> Channels:
     return [jnp.where(x >= threshold, 1 - x, x) for x in channels]
 
 
-def posterize(channels: Channels, bits: Array) -> Channels:
+def posterize(channels: Channels, bits: Array, tie_break: Array) -> Channels:
     kept = (256 - (256 >> jnp.clip(bits, 0, 8).astype(jnp.int32))).astype(jnp.uint8)
     return [
-        with_tangent_of(to_unit(to_levels(x) & kept, x.dtype), clip_to_unit(x)) for x in channels
+        with_tangent_of(to_unit(to_levels(x + tie_break) & kept, x.dtype), clip_to_unit(x))
+        for x in channels
     ]
 
 
@@ -219,7 +220,7 @@ KINDS = {
         Kind(11, rgb_to_hsv, 0, mixes_channels=True, cost=2),
         Kind(12, hsv_to_rgb, 0, mixes_channels=True, cost=2),
         Kind(13, normalize, 2, keeps_range=False),
-        Kind(14, posterize, 1),
+        Kind(14, posterize, 2),
         Kind(15, color_matrix, 1, parameter_rank=2, mixes_channels=True, keeps_range=False),
         Kind(16, tone_curve, 1, parameter_rank=1, keeps_range=False),
         Kind(17, erase, 2, parameter_rank=1, reads_place=True),

@@ -164,7 +164,7 @@ def posterize(image: ArrayLike, bits: ArrayLike) -> Array:
     if (known := concrete(counts)) is not None and ((known < 0) | (known > 8)).any():
         raise ValueError(f"posterize: bits must be from 0 to 8, got {known!s:.80}")
     warn_unless_on_unit_scale(picture.op, picture.array)
-    return picture.run([Adjustment("posterize")], picture.per_image("bits", counts))
+    return picture.run([Adjustment("posterize")], picture.per_image("bits", counts), np.array(0.0))
 
 
 def rgb_to_grayscale(

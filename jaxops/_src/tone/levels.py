@@ -1,16 +1,24 @@
-"""Histograms of a channel's 256 levels, and tables made of them. level_table.cuh is their twin."""
-
-from typing import Any
+"""Histograms of 256 levels, and tables made of them. level_table.cuh is their twin."""
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 LEVELS = np.arange(256, dtype=np.int32)
 
 
-def histogram(levels: Array) -> Array:
-    return jnp.zeros(len(LEVELS), jnp.uint32).at[levels.ravel()].add(1, mode="promise_in_bounds")
+def _cells(levels: Array) -> Array:
+    """With all channels in one row of cells, XLA's scatter on the CPU takes half the time."""
+    return levels.astype(jnp.int32) + len(LEVELS) * lax.broadcasted_iota(jnp.int32, levels.shape, 2)
+
+
+def histograms(levels: Array) -> Array:
+    """`[C, 256]`, of `[H, W, C]`."""
+    counts = jnp.zeros(levels.shape[2] * len(LEVELS), jnp.uint32)
+    counts = counts.at[_cells(levels).ravel()].add(
+        1, mode="promise_in_bounds", wrap_negative_indices=False
+    )
+    return counts.reshape(-1, len(LEVELS))
 
 
 def extremes(counts: Array) -> tuple[Array, Array]:
@@ -26,12 +34,15 @@ def equalizing_table(counts: Array) -> Array:
     return jnp.where(step == 0, LEVELS, spread.astype(jnp.int32))
 
 
-def stretched(levels: Any, low: Array, high: Array) -> Array:
+def stretching_table(low: Array, high: Array) -> Array:
     """With `low` at 0 and `high` at 255, unless those are equal."""
     spread = jnp.maximum(high - low, 1)
-    rounded = (510 * (jnp.clip(levels, low, high) - low) + spread) // (2 * spread)
-    return jnp.where(low < high, rounded, levels)
+    rounded = (510 * (jnp.clip(LEVELS, low, high) - low) + spread) // (2 * spread)
+    return jnp.where(low < high, rounded, LEVELS)
 
 
-def look_up(table: Array, levels: Array) -> Array:
-    return table.astype(jnp.uint8).at[levels].get(mode="promise_in_bounds")
+def look_up(tables: Array, levels: Array) -> Array:
+    """Each channel of `[H, W, C]` in its own table."""
+    # Without the barrier, XLA would work the tables out again for every pixel.
+    cells = lax.optimization_barrier(tables.astype(jnp.uint8).ravel())
+    return cells.at[_cells(levels)].get(mode="promise_in_bounds", wrap_negative_indices=False)

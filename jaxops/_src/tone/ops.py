@@ -14,10 +14,10 @@ from jaxops._src.image import Image, from_unit, to_unit
 from jaxops._src.lowering import WORKSPACE_ALIGNMENT, KernelCall
 from jaxops._src.mistakes import warn_unless_on_unit_scale
 from jaxops._src.primitive import Op
-from jaxops._src.tone.channel import TONE_OPS
-from jaxops._src.tone.levels import LEVELS, look_up, stretched
+from jaxops._src.tone.arithmetic import TALLY_BYTES, TONE_OPS
+from jaxops._src.tone.levels import look_up, stretching_table
 
-MAX_CHANNELS = 2**24
+MAX_CHANNELS = 2**22  # Their histograms' cells are numbered in int32.
 
 
 def equalize(image: ArrayLike, *, channel_axis: int = -1) -> Array:
@@ -86,17 +86,16 @@ def _run(name: str, channels_first: bool, image: Array, *amounts: Array) -> Arra
 def _reference(name: str, image: Array, *amounts: Array, channels_first: bool) -> list[Array]:
     if image.size == 0:
         return [image]
-    axis, dtype = 0 if channels_first else 2, compute_dtype(image.dtype)
+    axis = 0 if channels_first else 2
+    x = jnp.moveaxis(image, axis, 2)
     # On 0..1, the difference of two close levels would lose most of its digits.
-    if name == "autocontrast" and image.dtype == jnp.uint8:
-        return [jax.vmap(_autocontrast_of_bytes, axis, axis)(image)]
-    function = jax.vmap(lambda x: TONE_OPS[name].function(x, *amounts), axis, axis)
-    return [from_unit(function(to_unit(image, dtype)), image.dtype)]
-
-
-def _autocontrast_of_bytes(x: Array) -> Array:
-    low, high = x.min().astype(jnp.int32), x.max().astype(jnp.int32)
-    return look_up(stretched(LEVELS, low, high), x)
+    if name == "autocontrast" and x.dtype == jnp.uint8:
+        low, high = (end.astype(jnp.int32) for end in (x.min((0, 1)), x.max((0, 1))))
+        result = look_up(jax.vmap(stretching_table)(low, high), x)
+    else:
+        values = TONE_OPS[name].function(to_unit(x, compute_dtype(x.dtype)), *amounts)
+        result = from_unit(values, x.dtype)
+    return [jnp.moveaxis(result, 2, axis)]
 
 
 def _result_types(image: Any, *_: Any, **static: Any) -> list[jax.ShapeDtypeStruct]:
@@ -105,9 +104,9 @@ def _result_types(image: Any, *_: Any, **static: Any) -> list[jax.ShapeDtypeStru
 
 def _kernel_call(name: str, image: Any, *_: Any, channels_first: bool, **static: Any) -> KernelCall:
     workspace = None
-    if words := TONE_OPS[name].words:
-        size = words * image.shape[0 if channels_first else 2] + WORKSPACE_ALIGNMENT // 4
-        workspace = jax.ShapeDtypeStruct((size,), np.uint32)
+    if name != "adjust_sharpness":
+        size = TALLY_BYTES * image.shape[0 if channels_first else 2] + WORKSPACE_ALIGNMENT
+        workspace = jax.ShapeDtypeStruct((size,), np.uint8)
     return KernelCall({"channels_first": channels_first}, workspace)
 
 

@@ -1,6 +1,7 @@
 // Filters source rows across, for the places of one lane.
 #pragma once
 
+#include "common/vector.cuh"
 #include "kernels/augment/layout.cuh"
 #include "kernels/augment/window.cuh"
 
@@ -29,16 +30,6 @@ struct Source {
   Packed<T, Layout::kPlaces> weights_across[kKeptTaps][kWarpSize];
   Taps<T> of_rows[kWarpSize];  // found together, for the next few patches
 };
-
-__device__ inline const char* advance(const char* start, int steps, int64_t stride) {
-  return start + steps * stride;
-}
-
-// In a loop, the compiler would widen the stride first, and then take five instructions.
-__device__ inline const char* advance(const char* start, int steps, int stride) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(steps), "r"(stride));
-  return start;
-}
 
 // Rows are named by their place in the window's box.
 template <class Layout>

@@ -40,7 +40,7 @@ struct Colors {
 
   // `channel_of` gives a slot's channel, and `place` is as in add_noise. Values that came from
   // bytes are known to be finite.
-  template <bool kFromBytes, int kRows, class ChannelOf, class Place>
+  template <bool kFromBytes, bool kWithNoise = true, int kRows, class ChannelOf, class Place>
   __device__ __forceinline__ void run(const Stage& stage, int first, int last,
                                       T (&pixels)[kRows][kSlots], ChannelOf channel_of,
                                       Place place) const {
@@ -51,7 +51,7 @@ struct Colors {
         if (kFromBytes && is_finite && ready.clip) {
           color::apply<color::ByteFormat>(ready, pixels);
         } else if (reads_table(ready.kind)) {
-          apply_table(stage.colors.list[ready.index], pixels, channel_of, place);
+          apply_table<kWithNoise>(stage.colors.list[ready.index], pixels, channel_of, place);
         } else {
           color::apply<color::AnyFormat<T>>(ready, pixels);
         }
@@ -88,7 +88,7 @@ struct Colors {
     return ready;
   }
 
-  template <int kRows, class ChannelOf, class Place>
+  template <bool kWithNoise, int kRows, class ChannelOf, class Place>
   __device__ __forceinline__ void apply_table(const color::Adjustment& adjustment,
                                               T (&pixels)[kRows][kSlots], ChannelOf channel_of,
                                               Place place) const {
@@ -98,7 +98,8 @@ struct Colors {
       return static_cast<const T*>(parameter.data) + image * parameter.image_stride +
              channel * parameter.length;
     };
-    if (adjustment.kind >= color::Kind::kErase) {
+    if (is_noise(adjustment.kind)) {
+      if constexpr (!kWithNoise) return;  // Launchers give such a stage to other kernels.
       add_noise(
           adjustment.kind != color::Kind::kNoise, adjustment.clip, table(0, 0),
           [&](int slot) { return table(1, slot); }, place, pixels);

@@ -8,6 +8,7 @@
 #include "kernels/augment/outlet.cuh"
 #include "kernels/augment/pieces.cuh"
 #include "kernels/augment/resample.cuh"
+#include "kernels/augment/rolling.cuh"
 
 namespace jaxops::augment {
 
@@ -39,9 +40,11 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
     std::conditional_t<Layout::kIsRgb, Patch<T, 3>, Patch<T, 1, 1>> patch;
     Colors<T, kSlots> colors;
     Source<Layout> source;
-    T* own_sums;  // Kept here, or the compiler would find the piece a second time.
+    T* own_sums;   // Kept here, or the compiler would find the piece a second time.
+    int64_t left;  // Only noise needs it again, so it gets no register.
   } of_warps[kDirectWarps];
-  auto& [patch, colors, source, own_sums] = of_warps[warp_in_block()];
+  auto& [patch, colors, source, own_sums, its_left] = of_warps[warp_in_block()];
+  int64_t& left = its_left;  // A lambda can't capture a binding.
   const int64_t index = warp_in_grid();
   if (index >= pieces.count) return;
   if (kPhase == Phase::kWrite && index == pieces.count - 1) wait_for_previous_kernel();
@@ -51,9 +54,17 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
                                   (detour_drawn(stage, piece.image) >= 0) != stage.is_for_detour)) {
     return;
   }
+  if constexpr (kPhase == Phase::kWrite && Layout::kIsRgb && Layout::kBytes) {
+    if (may_roll(stage)) {
+      source.prepare(stage, piece.image);
+      if (rolling_taps(stage, source.rows, source.columns) > 0) return;
+      __syncwarp();
+    }
+  }
   const int64_t per_plane = pieces.per_plane();
   if (kPhase == Phase::kSum && lane() == 0)
     own_sums = sums + piece.image * kMeans * per_plane + piece.in_plane;
+  if (!Layout::kIsPixel && lane() == 0) left = piece.left;
   colors.prepare(stage, piece.image,
                  kPhase == Phase::kWrite ? piece.own_means(stage, sums) : nullptr);
   const int turns = kPhase == Phase::kSum ? colors.before_mean : colors.all;
@@ -77,9 +88,13 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
     for (int top = piece.top; top < piece.bottom; top += kPatchRows) {
       Pixels<T, kSlots> pixels;
       resampler.read(top - piece.top, row_at, pixels, patch.rows[0]);
-      colors.template run<Layout::kBytes>(
-          stage, 0, turns, pixels, [&](int slot) { return read.channel(slot); },
-          [&](int i, int slot) { return int2{top + i, read.column(slot)}; });
+      const auto place = [&](int i, int slot) {
+        if constexpr (Layout::kIsPixel) return int2{top + i, read.column(slot)};
+        const int64_t own = left + thread_now() % kWarpSize * Layout::kPlaces;
+        return int2{top + i, int(pieces.group.quotient(own + slot))};
+      };
+      colors.template run<Layout::kBytes, kHasNoise<Layout>>(
+          stage, 0, turns, pixels, [&](int slot) { return read.channel(slot); }, place);
       if constexpr (kPhase == Phase::kSum) {
         each_value(pixels, [&](T value, int i, int slot) {
           if (i < piece.bottom - top) sum[slot] += value;
@@ -160,7 +175,9 @@ cudaError_t run_up_to_detour(cudaStream_t stream, const Stage& stage, DeviceArra
     }
   }
   if (stage.detour.canvas.data) {
-    JAXOPS_RETURN_IF_FAILED(Write(up_to_detour(stage))(stream, means));
+    const Stage drawing = up_to_detour(stage);
+    if (may_roll(drawing)) JAXOPS_RETURN_IF_FAILED(run_rolling(stream, drawing));
+    JAXOPS_RETURN_IF_FAILED(Write(drawing)(stream, means, /*overlaps=*/may_roll(drawing)));
   }
   const bool all_take_detour = stage.detour.kind != Detour::kNone && !stage.detour.drawn.data;
   if (all_take_detour && !stage.is_for_detour) return cudaSuccess;

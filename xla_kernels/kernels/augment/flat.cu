@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     __syncwarp();
     resampler.read(top - piece.top + runs * kRun, row_at, pixels,
                    ring(oldest) + warp * kWarpSize * kSlots);
-    colors.template run<Layout::kBytes>(
+    colors.template run<Layout::kBytes, kHasNoise<Layout>>(
         stage, 0, colors.before, pixels, channel_of, [&](int i, int slot) {
           return int2{row_at(top - piece.top + runs * kRun + i), places.column(slot)};
         });
@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(kMostBlurWarps* kWarpSize, 2)
     }
     __syncthreads();
     take(patch, pixels);
-    colors.template run<Layout::kBytes>(
+    colors.template run<Layout::kBytes, kHasNoise<Layout>>(
         stage, colors.before, colors.all, pixels, channel_of, [&](int i, int slot) {
           return int2{top + i, int(piece.left + pieces.group.quotient(own + slot))};
         });
@@ -177,7 +177,7 @@ cudaError_t run_flat(cudaStream_t stream, const Stage& stage, DeviceArray worksp
       std::max({in.row_stride, out.row_stride, stage.detour.canvas.row_stride}) >= kLongRow) {
     return run_in<Flat<float, 1>>(stream, stage, workspace);
   }
-  if (in.dtype != DType::kUint8)
+  if (in.dtype != DType::kUint8 || has_any(stage.colors, color::is_noise))
     return run_in<Flat<float, 4>, Flat<float, 2>>(stream, stage, workspace);
   if (in.column_stride == 4)
     return run_in<FourBytes, Flat<float, 2, true>>(stream, stage, workspace);

@@ -64,6 +64,10 @@ struct Flat {
   using Offset = std::conditional_t<(kValues > 1), int, int64_t>;
 };
 
+// The other kernels for bytes have no registers to spare for it.
+template <class Layout>
+constexpr bool kHasNoise = Layout::kIsRgb || !Layout::kBytes;
+
 // Where a lane's slots lie in a row of the result. A pixel has one place for all of them.
 template <class Layout>
 struct Places {
@@ -74,11 +78,19 @@ struct Places {
   int64_t channels[Layout::kPlaces];
 };
 
-// The levels of a pixel, with a fourth byte of zero.
-__device__ inline uint32_t to_word(const float (&pixel)[3]) {
-  const auto level = [&](int c) { return color::unit_to_byte(__saturatef(pixel[c])); };
-  // Above its level, each has a byte of zero.
-  return __byte_perm(__byte_perm(level(0), level(1), 0x40), level(2), 0x5410);
+// The levels of a pixel and a fourth of zero: bytes in a uint32_t, or twice as wide in a uint2.
+template <class Pixel>
+__device__ Pixel to_padded(const float (&pixel)[3]) {
+  if constexpr (std::is_same_v<Pixel, uint2>) {
+    const auto level = [&](int c) { return color::unit_to_short(pixel[c]); };
+    return {__byte_perm(level(0), level(1), 0x5410), level(2) & 0xffff};
+  } else {
+    const auto level = [&](int c) {
+      return color::unit_to_byte(__saturatef(pixel[c] + 1.f / (1 << kTieBreakBits)));
+    };
+    // Above its level, each has a byte of zero.
+    return __byte_perm(__byte_perm(level(0), level(1), 0x40), level(2), 0x5410);
+  }
 }
 
 // A byte's bits are a subnormal float, which multiplies at full speed and needs no conversion. The

@@ -36,11 +36,19 @@ class RgbOutlet {
   }
 
   __device__ __forceinline__ void write(const Patch<float, 3>& patch, int rows_left) {
+    write_rows(rows_left, [&](int row) {
+      return reinterpret_cast<const Packed<float, 4>*>(patch.rows[row])[lane()];
+    });
+  }
+
+  // `four_of(row)` reads this lane's values, from what the warp has put in shared memory.
+  template <class FourOf>
+  __device__ __forceinline__ void write_rows(int rows_left, FourOf four_of) {
     __syncwarp();
     dispatch(StoredTypes<float>(), out_.dtype, [&](auto type) {
       using Stored = typename decltype(type)::type;
       const auto converted = [&](int row) {
-        const auto four = reinterpret_cast<const Packed<float, 4>*>(patch.rows[row])[lane()];
+        const auto four = four_of(row);
         return to_stored<Stored>(four.values);
       };
       Stored* target = static_cast<Stored*>(out_.data) + next_;
@@ -67,22 +75,16 @@ class RgbOutlet {
   // For a canvas whose pixels are four aligned uint16 or uint8. A lane has its own column.
   __device__ __forceinline__ void write_padded(const Pixels<float, 3>& pixels, int rows_left) {
     const int to_next_row = int(out_.row_stride) >> 2, rows = share_.count > 0 ? rows_left : 0;
-    const auto write = [&](auto* target, auto packed) {
+    const auto write = [&](auto type) {
+      using Pixel = typename decltype(type)::type;
+      Pixel* target = static_cast<Pixel*>(out_.data) + (next_ >> 2);
 #pragma unroll
       for (int row = 0; row < kRun; ++row) {
-        const auto pixel = packed(pixels[row]);
+        const Pixel pixel = to_padded<Pixel>(pixels[row]);
         if (row < rows) target[row * to_next_row] = pixel;
       }
     };
-    if (out_.dtype == DType::kUint8) {
-      write(reinterpret_cast<uint32_t*>(static_cast<uint8_t*>(out_.data) + next_),
-            [](auto& pixel) { return to_word(pixel); });
-    } else {
-      write(reinterpret_cast<uint2*>(static_cast<uint16_t*>(out_.data) + next_), [](auto& pixel) {
-        const auto level = [&](int c) { return color::unit_to_short(pixel[c]); };
-        return uint2{__byte_perm(level(0), level(1), 0x5410), level(2) & 0xffff};
-      });
-    }
+    out_.dtype == DType::kUint8 ? write(Type<uint32_t>()) : write(Type<uint2>());
     next_ += kPatchRows * out_.row_stride;
   }
 

@@ -1,7 +1,6 @@
 // A policy's rounds go from one canvas of bytes to the other, and the last one to the result. Each
 // is two launches: one for the histograms that it needs, and one that branches on an image's op.
-#include "kernels/augment/colors.cuh"
-#include "kernels/augment/outlet.cuh"
+#include "kernels/augment/level_outlet.cuh"
 #include "kernels/augment/pieces.cuh"
 #include "kernels/augment/policy_reader.cuh"
 #include "kernels/tone/tally.cuh"
@@ -12,7 +11,6 @@ namespace {
 using tone::kLevels;
 
 constexpr int kWarps = 4, kMostHistogramThreads = 512;
-constexpr int kBoxBytes = kBoxRows * kBoxPitch * sizeof(uint32_t);
 
 __device__ uint32_t* canvas_of(const Stage& stage, int64_t image, int round) {
   const Detour& detour = stage.detour;
@@ -42,6 +40,7 @@ struct Shares {
 __global__ void __launch_bounds__(kMostHistogramThreads)
     policy_histogram_kernel(const __grid_constant__ Stage stage, const Shares shares,
                             const tone::Copies copies, int launch) {
+  let_next_kernel_start();
   const auto [image, part] = shares.blocks.divide(blockIdx.x);
   const Round round(stage, image, launch);
   if (round.number < 0 || !needs_histogram(round.leader)) return;
@@ -90,12 +89,16 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kFilters ? 6 : 8)
                   const Divisor<int64_t> blocks, int launch) {
   __shared__ union {
     Patch<float, 3> patch;
-    uint32_t box[kFilters ? kBoxBytes / sizeof(uint32_t) : 1];
+    uint32_t box[kFilters ? kBoxRows * kBoxPitch : kRun * kPatchColumns];
   } of_warps[kWarps];
   __shared__ alignas(8) uint8_t tables[3][kLevels];
   __shared__ Colors<float, 3> colors;
+  __shared__ LevelScale scale;
   const auto [image, block] = blocks.divide(blockIdx.x);
   const Round round(stage, image, launch);
+  // Only those that need a histogram wait for it, and one more for the sake of what follows.
+  const bool waits = round.number >= 0 && needs_histogram(round.leader);
+  if (waits || blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
   if (round.number < 0) return;
   const int warp = warp_in_block(), own = block * kWarps + warp;
   const bool is_last = launch == stage.policy.slots - 1, has_table = round.has_table();
@@ -103,7 +106,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kFilters ? 6 : 8)
   const PolicyReader reader(stage, canvas_of(stage, image, round.number), image, round, piece.left);
   reader.prefetch(piece.top);
   if (warp == 3) {
-    if (is_last) colors.prepare(stage, image, nullptr);
+    if (is_last) colors.prepare(stage, image, nullptr), scale.prepare(stage, colors);
   } else if (has_table) {
     const float* amounts = values_of<float>(stage.policy.amounts, image);
     table_of(round, amounts, histograms_of(stage, image), warp).store(tables[warp]);
@@ -113,7 +116,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kFilters ? 6 : 8)
 
   auto& shared = of_warps[warp];
   RgbOutlet outlet(stage.out, image, piece.top, piece.left);
-  const int column = piece.left + lane(), pitch = int(stage.detour.canvas.row_stride) / 4;
+  const int column = piece.left + lane(), pitch = stage.detour.canvas.row_stride;
   uint32_t* next = canvas_of(stage, image, round.number + 1) + column;
 #pragma unroll 1
   for (int top = piece.top; top < piece.bottom; top += kRun) {
@@ -130,8 +133,13 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kFilters ? 6 : 8)
     if (!is_last) {
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
-        if (column < stage.out.width && i < piece.bottom - top) next[(top + i) * pitch] = words[i];
+        if (column < stage.out.width && i < piece.bottom - top)
+          __stwb(advance(next, top + i, pitch), words[i]);
       }
+      continue;
+    }
+    if (scale.covers(top, piece.left)) {
+      write_levels(outlet, stage.out, scale, words, shared.box, piece.bottom - top);
       continue;
     }
     Pixels<float, 3> pixels;
@@ -166,8 +174,8 @@ cudaError_t run_policy(cudaStream_t stream, const Stage& stage) {
                                    stream, stage, shares, copies, number));
     JAXOPS_RETURN_IF_FAILED(
         launch(stage.policy.filters ? policy_kernel<true> : policy_kernel<false>,
-               {stage.images * blocks.value(), kWarps * kWarpSize}, stream, stage, pieces, blocks,
-               number));
+               {stage.images * blocks.value(), kWarps * kWarpSize, 0, /*overlaps_previous=*/true},
+               stream, stage, pieces, blocks, number));
   }
   return cudaSuccess;
 }

@@ -25,13 +25,19 @@ struct Round {
     const Policy& policy = stage.policy;
     const int own = lane() < policy.slots ? values_of<int32_t>(policy.ops, image)[lane()] : 0;
     own_op_ = 0 <= own && own <= int(PolicyOp::kSolarizeAdd) ? PolicyOp(own) : PolicyOp::kNone;
+    // A bit for each slot that begins a round. With no op to run there is still one, which copies.
     const unsigned running = __ballot_sync(kWholeWarp, own_op_ != PolicyOp::kNone);
     unsigned leaders = running & __ballot_sync(kWholeWarp, own_op_ <= PolicyOp::kEqualize);
     leaders |= running ? running & -running : 1;
+    const auto take_first = [&] {
+      const int slot = leaders ? __ffs(leaders) - 1 : policy.slots;
+      leaders &= leaders - 1;
+      return slot;
+    };
     number = detour_drawn(stage, image) < 0 ? -1 : launch - (policy.slots - __popc(leaders));
-    for (int done = 0; done < number; ++done) leaders &= leaders - 1;
-    first = __ffs(leaders) - 1, leaders &= leaders - 1;
-    last = leaders ? __ffs(leaders) - 1 : policy.slots;
+    for (int done = 0; done < number; ++done) take_first();
+    first = take_first();
+    last = take_first();
     leader = op(first);
   }
 
@@ -61,9 +67,12 @@ class Enhancement {
   }
 
   // `fraction` is what the centre has beyond a whole level, in 256ths.
+  __device__ int unclipped(int level, int centre, int fraction = 0) const {
+    return (level * factor_ + centre * (kOne - factor_) + (fraction * (kOne - factor_) >> 8)) >> 16;
+  }
+
   __device__ int operator()(int level, int centre, int fraction = 0) const {
-    const int scaled = centre * kOne + (level - centre) * factor_;
-    return clamp((scaled + (fraction * (kOne - factor_) >> 8)) >> 16, 0, 255);
+    return clamp(unclipped(level, centre, fraction), 0, 255);
   }
 
  private:
@@ -105,11 +114,8 @@ __device__ inline tone::LevelTable table_of(const Round& round, const float* amo
       table.map([&](int level) { return enhance(level, mean >> 8, mean & 255); });
     } else if (round.leader == PolicyOp::kEqualize) {
       table.equalize(histogram);
-    } else if (const int2 ends = histogram.extremes(); ends.x < ends.y) {
-      const unsigned spread = ends.y - ends.x;
-      table.map([&](int level) {
-        return (510 * (clamp(level, ends.x, ends.y) - ends.x) + spread) / (2 * spread);
-      });
+    } else {
+      table.stretch(histogram);
     }
   }
 #pragma unroll 1

@@ -4,6 +4,7 @@
 
 #include <cuda_pipeline_primitives.h>
 
+#include "common/vector.cuh"
 #include "kernels/augment/policy_ops.cuh"
 #include "kernels/augment/word_filter.cuh"
 
@@ -39,7 +40,8 @@ class PolicyReader {
       const int column = min(left_ + lane(), canvas_.width - 1);
       if (op_ == PolicyOp::kSharpness) return sharpen(top, column, words);
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) words[i] = at(min(top + i, canvas_.height - 1), column);
+      for (int i = 0; i < kRun; ++i)
+        words[i] = below(pixels_ + column, min(top + i, canvas_.height - 1));
       if (op_ != PolicyOp::kColor) return;
 #pragma unroll
       for (uint32_t& word : words) word = enhanced(word, [&](int) { return grey_level(word); });
@@ -68,7 +70,10 @@ class PolicyReader {
  private:
   __device__ int pitch() const { return int(canvas_.row_stride) / 4; }
   __device__ uint32_t at(int row, int column) const {
-    return __ldg(pixels_ + (row * pitch() + column));
+    return __ldg(advance(pixels_, row * pitch() + column, int(sizeof(uint32_t))));
+  }
+  __device__ uint32_t below(const uint32_t* in_first_row, int row) const {
+    return __ldg(advance(in_first_row, row, int(canvas_.row_stride)));
   }
   __device__ bool is_on_canvas(int row, int column) const {
     return unsigned(row) < canvas_.height && unsigned(column) < canvas_.width;
@@ -85,19 +90,24 @@ class PolicyReader {
 
   template <class Centre>
   __device__ __forceinline__ uint32_t enhanced(uint32_t word, Centre centre) const {
-    const auto level = [&](int c) { return enhance_(level_in(word, c), centre(c)); };
-    return pixel_of(level(0), level(1), level(2));
+    const auto level = [&](int c) { return enhance_.unclipped(level_in(word, c), centre(c)); };
+    // It clips two levels, and puts them below the third.
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;"
+        : "=r"(word)
+        : "r"(level(1)), "r"(level(0)), "r"(clamp(level(2), 0, 255)));
+    return word;
   }
 
   __device__ __forceinline__ void sharpen(int top, int column, Words& words) const {
     constexpr uint32_t kRedAndBlue = 0x00ff00ff;
     const int aside = 0 < column && column < canvas_.width - 1;
+    const uint32_t* middle = pixels_ + column;
     uint32_t own[kRun + 2], all[kRun + 2], outer[kRun + 2];
 #pragma unroll
     for (int i = 0; i < kRun + 2; ++i) {
       const int row = clamp(top + i - 1, 0, canvas_.height - 1);
-      const uint32_t left = at(row, column - aside), right = at(row, column + aside);
-      own[i] = at(row, column), all[i] = left + own[i] + right;
+      const uint32_t left = below(middle - aside, row), right = below(middle + aside, row);
+      own[i] = below(middle, row), all[i] = left + own[i] + right;
       outer[i] = (left & kRedAndBlue) + (own[i] & kRedAndBlue) + (right & kRedAndBlue);
     }
 #pragma unroll
@@ -152,7 +162,7 @@ class PolicyReader {
           } else {
             float pixel[3];
             sample(done + i + at_once - kRun, pixel);
-            words[i] = to_word(pixel);
+            words[i] = to_padded<uint32_t>(pixel);
           }
         }
       }
@@ -209,7 +219,7 @@ class PolicyReader {
       uint4* to = reinterpret_cast<uint4*>(box + i * kBoxPitch + offset);
       if (is_whole && unsigned(row) < canvas_.height) {
         __pipeline_memcpy_async(to, pixels_ + (row * pitch() + column), sizeof(uint4));
-      } else if (is_cut) {
+      } else if (is_cut) {  // Its last pixel is past the edge.
         *to = {or_fill(row, column), or_fill(row, column + 1), or_fill(row, column + 2), fill_};
       } else {
         *to = {fill_, fill_, fill_, fill_};

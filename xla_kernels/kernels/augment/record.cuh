@@ -21,7 +21,7 @@ __device__ inline bool is_on_route(const Stage& stage, int64_t image) {
 __device__ inline int detour_drawn(const Stage& stage, int64_t image) {
   if (stage.detour.kind == Detour::kNone) return -1;
   const int32_t* drawn = values_of<int32_t>(stage.detour.drawn, image);
-  return drawn ? min(*drawn, kMaxInterpolations - 1) : 0;
+  return drawn ? *drawn : 0;
 }
 
 }  // namespace jaxops::augment

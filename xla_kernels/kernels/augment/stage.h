@@ -74,10 +74,12 @@ struct Adjustments {
   color::Adjustment list[kMaxAdjustments];
 };
 
-inline bool has_mean(const Adjustments& colors) {
+inline bool has_any(const Adjustments& colors, bool (*is_such)(color::Kind)) {
   return std::any_of(colors.list, colors.list + colors.all,
-                     [](const color::Adjustment& each) { return needs_mean(each.kind); });
+                     [&](const color::Adjustment& each) { return is_such(each.kind); });
 }
+
+inline bool has_mean(const Adjustments& colors) { return has_any(colors, color::needs_mean); }
 
 // A wider blur doesn't fit in shared memory, and needs run_wide_blur.
 constexpr int kMaxRadius = 16;
@@ -121,6 +123,10 @@ enum class PolicyOp {
   kSolarizeAdd = 12,
 };
 
+// A filter often lands on the middle of two levels. Adding 2^-this first takes it up on any
+// backend.
+constexpr int kTieBreakBits = 20;
+
 constexpr int kMaxSlots = 32, kMaxEnhancement = 64;
 
 // Ops on the 256 levels of three channels, one in each slot. policy.py describes the parameters.
@@ -143,7 +149,7 @@ struct Detour {
   Parameter drawn;
   // If a warp's window only crops and flips and nothing is recoloured, its data is null.
   Images canvas;
-  void* spare;    // a second canvas
+  void* spare;    // a second canvas, or the first again if none is needed
   void* tallies;  // for histograms and extremes
 };
 

@@ -159,7 +159,7 @@ __global__ void __launch_bounds__(kTileThreads, Cache::kResidentBlocks)
   __shared__ Tiles<Cache> tiles;
   __shared__ Colors<T, kChannels> colors;
   const Piece piece(stage, pieces, blockIdx.x);
-  const int drawn = detour_drawn(stage, piece.image);
+  const int drawn = min(detour_drawn(stage, piece.image), kMaxInterpolations - 1);
   if (drawn < 0 || !is_on_route(stage, piece.image)) return;
   if (const int warp = warp_in_block(); warp == 0) {
     tiles.prepare(stage, pieces, piece, drawn);

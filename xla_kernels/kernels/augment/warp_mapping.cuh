@@ -9,14 +9,6 @@ namespace jaxops::augment {
 constexpr int kTileSide = kWarpSize;
 constexpr int kTileThreads = kTileSide * kTileSide / kRun;
 
-// threadIdx.x, hidden from the compiler. It would work out every path's addresses ahead of the loop
-// over tiles, and run out of registers for them.
-__device__ inline unsigned thread_now() {
-  unsigned thread;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-  return thread;
-}
-
 __device__ inline int taps_of(Filter filter) {
   return filter == Filter::kNearest ? 1 : 2 * int(filter);
 }

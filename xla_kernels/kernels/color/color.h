@@ -51,6 +51,9 @@ constexpr bool needs_rgb(Kind kind) {
          kind == Kind::kColorMatrix;
 }
 
+// Whether it depends on a value's place.
+constexpr bool is_noise(Kind kind) { return kind >= Kind::kErase; }
+
 // That of the arithmetic, of float parameters and of sums.
 constexpr DType compute_dtype(DType in, DType out) {
   return in == DType::kFloat64 || out == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;

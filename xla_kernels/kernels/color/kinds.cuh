@@ -218,8 +218,8 @@ __device__ __forceinline__ void apply(const Ready<T>& adjustment, T (&pixels)[kP
     case Kind::kNoise:
       break;
     case Kind::kPosterize:
-      each_value([kept = uint32_t(adjustment.a[0])](T x, T, T) {
-        return to_unit<T>(uint8_t(nearest_level(x) & kept));
+      each_value([kept = uint32_t(adjustment.a[0])](T x, T, T tie_break) {
+        return to_unit<T>(uint8_t(nearest_level(x + tie_break) & kept));
       });
       break;
     case Kind::kAdd:

@@ -2,6 +2,7 @@
 // few levels in a row for each lane. levels.py is the jnp twin.
 #pragma once
 
+#include "common/arithmetic.cuh"
 #include "common/launch.cuh"
 #include "kernels/tone/tone.h"
 
@@ -68,6 +69,16 @@ class LevelTable {
       levels_[i] = min((darker + step / 2) / step, kLevels - 1u);
       darker += histogram[i];
     }
+  }
+
+  // Takes the least level that occurs to 0, and the greatest to 255.
+  __device__ void stretch(const Histogram& histogram) {
+    const int2 ends = histogram.extremes();
+    const unsigned spread = ends.y - ends.x;
+    if (spread == 0) return;
+    map([&](int level) {
+      return (510 * (clamp(level, ends.x, ends.y) - ends.x) + spread) / (2 * spread);
+    });
   }
 
   template <class Function>

@@ -30,8 +30,11 @@ struct Parts {
 template <class Stored>
 class Part {
  public:
-  __device__ Part(const Job& job, const Parts& parts) : channels_(job.interleaved) {
-    const auto [plane, number] = parts.in_plane.divide(blockIdx.x);
+  // A second pass goes `backwards`, to begin with what the first has left in the cache.
+  __device__ Part(const Job& job, const Parts& parts, bool backwards = false)
+      : channels_(job.interleaved) {
+    const auto [plane, number] =
+        parts.in_plane.divide(backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     const int64_t start = plane * parts.plane_values + number * parts.values;
     image = parts.planes.quotient(plane), first_channel = plane * channels_;
     count_ = min(int64_t{parts.values}, parts.plane_values - number * parts.values);

@@ -1,8 +1,9 @@
 // A warp walks down a strip, and keeps the sums across of the last rows. A value x, in a square of
-// nine whose sum is s, becomes x + (factor - 1) / 13 * (9 x - s). sharpness.py is the jnp twin.
+// nine whose sum is s, becomes x + (factor - 1) / 13 * (9 x - s). arithmetic.py is the jnp twin.
 #include "common/arithmetic.cuh"
 #include "common/divisor.cuh"
 #include "common/launch.cuh"
+#include "common/vector.cuh"
 #include "kernels/tone/job.cuh"
 
 namespace jaxops::tone {
@@ -32,7 +33,10 @@ struct Strips {
 
 struct Strip {
   __device__ Strip(const Job& job, const Strips& strips) {
-    const auto [band_in_all, number] = strips.across.divide(warp_in_grid());
+    // The last band may have to read single bytes, so it goes first.
+    const int64_t index = warp_in_grid() - strips.across.value();
+    const auto [band_in_all, number] =
+        strips.across.divide(index < 0 ? index + strips.count : index);
     const auto [plane, band] = strips.down.divide(band_in_all);
     image = strips.planes.quotient(plane), start = plane * job.height * strips.row_values;
     left = number * strips.width, top = band * strips.height;
@@ -48,28 +52,29 @@ __device__ T gain_of(const Job& job, int64_t image) {
   return (color::read_parameter<T>(job.amount, image) - 1) / 13;
 }
 
-__device__ bool is_inner(int64_t at, int64_t size, int margin) {
+template <class Int>
+__device__ bool is_inner(Int at, Int size, int margin) {
   return margin <= at && at < size - margin;
 }
 
-// Calls `write(row, above, own, below)` with what `read(row)` gave for those rows.
-template <class Read, class Write>
+// Calls `write(row, above, own, below)` for each row in turn, with what `read(row)` gave for those.
+template <int kAtOnce = kRowsAtOnce, class Read, class Write>
 __device__ __forceinline__ void walk(const Job& job, const Strip& strip, Read read, Write write) {
-  decltype(read(0)) rows[kRowsAtOnce + 2] = {read(max(strip.top - 1, 0)), read(strip.top)};
+  decltype(read(0)) rows[kAtOnce + 2] = {read(max(strip.top - 1, 0)), read(strip.top)};
 #pragma unroll 1
-  for (int top = strip.top; top < strip.bottom; top += kRowsAtOnce) {
+  for (int top = strip.top; top < strip.bottom; top += kAtOnce) {
 #pragma unroll
-    for (int i = 0; i < kRowsAtOnce; ++i) rows[i + 2] = read(min(top + i + 1, job.height - 1));
+    for (int i = 0; i < kAtOnce; ++i) rows[i + 2] = read(min(top + i + 1, job.height - 1));
 #pragma unroll
-    for (int i = 0; i < kRowsAtOnce; ++i) {
+    for (int i = 0; i < kAtOnce; ++i) {
       if (i < strip.bottom - top) write(top + i, rows[i], rows[i + 1], rows[i + 2]);
     }
-    rows[0] = rows[kRowsAtOnce], rows[1] = rows[kRowsAtOnce + 1];
+    rows[0] = rows[kAtOnce], rows[1] = rows[kAtOnce + 1];
   }
 }
 
-// A lane has one value.
-template <class Stored>
+// A lane has one value. An Offset holds the bytes of a row.
+template <class Stored, class Offset>
 __global__ void __launch_bounds__(kThreads) sharpness_kernel(const Job job, const Strips strips) {
   using T = Wide<Stored>;
   struct Row {
@@ -83,9 +88,10 @@ __global__ void __launch_bounds__(kThreads) sharpness_kernel(const Job job, cons
   Stored* out = static_cast<Stored*>(job.out) + strip.start + column;
   const int aside = is_inner(column, strips.row_values, job.interleaved) ? job.interleaved : 0;
   const T gain = gain_of<T>(job, strip.image);
+  const Offset row_bytes = strips.row_values * sizeof(Stored);
   const auto read = [&](int row) -> Row {
     const auto at = [&](int offset) {
-      return color::to_unit<T>(__ldg(in + row * strips.row_values + offset));
+      return color::to_unit<T>(__ldg(advance(in + offset, row, row_bytes)));
     };
     return {at(0), at(-aside) + at(0) + at(aside)};
   };
@@ -101,7 +107,7 @@ __global__ void __launch_bounds__(kThreads) sharpness_kernel(const Job job, cons
 // A lane has four bytes, and adds them two at a time. Unless rows are kAligned to words, it shifts
 // what it reads, and stores a word that begins in the lane before. The first lane only serves that.
 template <bool kAligned>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 8)
     byte_sharpness_kernel(const Job job, const Strips strips) {
   constexpr uint32_t kEven = 0x00ff00ff;
   struct Row {
@@ -113,7 +119,10 @@ __global__ void __launch_bounds__(kThreads)
   const int length = strips.row_values, bits = 8 * job.interleaved;
   const int column = strip.left + kWordBytes * (lane() - !kAligned);
   const uint8_t* in = static_cast<const uint8_t*>(job.in) + strip.start;
-  uint8_t* out = static_cast<uint8_t*>(job.out) + strip.start + column;
+  uint8_t* out =
+      static_cast<uint8_t*>(job.out) + strip.start + int64_t{strip.top} * length + column;
+  const bool stores_words = lane() > 0 && column > 0 && column + kWordBytes <= length;
+  const bool stores_bytes = lane() > 0 && !stores_words && column - kWordBytes < length;
   const float gain = gain_of<float>(job, strip.image) * (1.f / 255);
   float gains[kWordBytes];
 #pragma unroll
@@ -145,22 +154,21 @@ __global__ void __launch_bounds__(kThreads)
         return __saturatef(fmaf(detail, gains[i], color::byte_to_unit(middle.own, i)));
       });
     }
-    uint8_t* to = out + int64_t{row} * length;
     if constexpr (kAligned) {
-      if (column < length) *reinterpret_cast<uint32_t*>(to) = word;
+      if (column < length) __stwb(reinterpret_cast<uint32_t*>(out), word);
     } else {
-      const int early = reinterpret_cast<uintptr_t>(to) % kWordBytes, first = column - early;
+      const int early = reinterpret_cast<uintptr_t>(out) % kWordBytes;
       word = __funnelshift_l(__shfl_up_sync(kWholeWarp, word, 1), word, 8 * early);
-      if (lane() == 0 || first >= length) return;
-      if (first >= 0 && first + kWordBytes <= length) {
-        *reinterpret_cast<uint32_t*>(to - early) = word;
-        return;
-      }
-#pragma unroll
-      for (int i = 0; i < kWordBytes; ++i) {
-        if (unsigned(first + i) < length) to[i - early] = word >> 8 * i;
+      if (stores_words) __stwb(reinterpret_cast<uint32_t*>(out - early), word);
+      if (stores_bytes) {
+        const int first = column - early;
+#pragma unroll 1
+        for (int i = max(-first, 0); i < min(length - first, kWordBytes); ++i) {
+          __stwb(out - early + i, uint8_t(word >> 8 * i));
+        }
       }
     }
+    out += length;
   };
 
   if constexpr (kAligned) {
@@ -169,8 +177,10 @@ __global__ void __launch_bounds__(kThreads)
     walk(
         job, strip,
         [&](int row) {
-          const uint32_t* start = reinterpret_cast<const uint32_t*>(in) + row * words;
-          return summed(__ldg(start + before), __ldg(start + own), __ldg(start + after));
+          const auto at = [&](int word) {
+            return __ldg(advance(reinterpret_cast<const uint32_t*>(in) + word, row, length));
+          };
+          return summed(at(before), at(own), at(after));
         },
         write);
     return;
@@ -184,7 +194,7 @@ __global__ void __launch_bounds__(kThreads)
         job, strip,
         [&](int row) {
           const uintptr_t address =
-              reinterpret_cast<uintptr_t>(in) + int64_t{row} * length + min(column, length);
+              reinterpret_cast<uintptr_t>(advance(in + min(column, length), row, length));
           const auto* words = reinterpret_cast<const uint32_t*>(address & -uintptr_t{kWordBytes});
           const auto at = [&](int i) {
             return __funnelshift_r(__ldg(words + i), __ldg(words + i + 1), 8 * uint32_t(address));
@@ -193,7 +203,7 @@ __global__ void __launch_bounds__(kThreads)
         },
         write);
   } else {
-    walk(
+    walk<2>(
         job, strip,
         [&](int row) {
           const auto at = [&](int word) {
@@ -222,8 +232,12 @@ cudaError_t launch_strips(void (*kernel)(Job, Strips), cudaStream_t stream, cons
 cudaError_t run_sharpness(cudaStream_t stream, const Job& job) {
   if (job.dtype != DType::kUint8 || job.interleaved > kWordBytes) {
     return dispatch(ImageTypes(), job.dtype, [&](auto type) {
-      return launch_strips(sharpness_kernel<typename decltype(type)::type>, stream, job,
-                           Strips(job, kWarpSize, 0));
+      using Stored = typename decltype(type)::type;
+      const Strips strips(job, kWarpSize, 0);
+      const bool is_long = strips.row_values * sizeof(Stored) > INT_MAX;
+      return launch_strips(
+          is_long ? sharpness_kernel<Stored, int64_t> : sharpness_kernel<Stored, int>, stream, job,
+          strips);
     });
   }
   const uintptr_t places = reinterpret_cast<uintptr_t>(job.in) |

@@ -1,4 +1,5 @@
-// Equalize and autocontrast. One kernel tallies each channel, and another maps its values.
+// Equalize and autocontrast. One kernel tallies each channel, and another maps its values. Only
+// autocontrast of floats goes by the extremes, and all else by a histogram and a table.
 #include "common/arithmetic.cuh"
 #include "kernels/tone/level_table.cuh"
 #include "kernels/tone/parts.cuh"
@@ -51,17 +52,20 @@ __global__ void __launch_bounds__(kTallyThreads, 2)
 // A warp for each image and channel.
 __global__ void table_kernel(const Job job, const Divisor<int64_t> channels,
                              const uint32_t* histograms, uint8_t* tables) {
+  let_next_kernel_start();
   const int64_t index = warp_in_grid(), image = channels.quotient(index);
   if (image >= job.images || !is_drawn(job, image)) return;
   LevelTable table;
-  table.equalize(Histogram(histograms + index * kLevels));
+  const Histogram histogram(histograms + index * kLevels);
+  job.op == Op::kEqualize ? table.equalize(histogram) : table.stretch(histogram);
   table.store(tables + index * kLevels);
 }
 
 template <class Stored>
 __global__ void __launch_bounds__(kMapThreads)
-    equalize_kernel(const Job job, const Parts parts, const uint8_t* tables) {
-  const Part<Stored> part(job, parts);
+    look_up_kernel(const Job job, const Parts parts, const uint8_t* tables) {
+  const Part<Stored> part(job, parts, /*backwards=*/true);
+  wait_for_previous_kernel();
   if (!is_drawn(job, part.image)) return;
   tables += part.first_channel * kLevels;
   const auto stored = [](uint8_t level) -> Stored {
@@ -100,16 +104,6 @@ __device__ double ranked(Rank rank) {
   return __longlong_as_double(rank & kSign ? rank ^ kSign : ~rank);
 }
 
-// A byte stays a whole number, so that differences are exact.
-template <class Stored>
-__device__ Wide<Stored> exact(Stored value) {
-  if constexpr (std::is_same_v<Stored, uint8_t>) {
-    return __uint_as_float(value | __float_as_uint(color::kIntegerBias));
-  } else {
-    return value;
-  }
-}
-
 // For each image and channel, `extremes` has the ranks of the greatest -x and x.
 template <class Stored>
 __global__ void __launch_bounds__(kMapThreads)
@@ -129,7 +123,7 @@ __global__ void __launch_bounds__(kMapThreads)
   part.template each_value<false>(
       [](int) { return Range{INFINITY, -INFINITY}; },
       [](Stored value, Range& range) {
-        range = {minimum(range.low, exact(value)), maximum(range.high, exact(value))};
+        range = {minimum(range.low, T(value)), maximum(range.high, T(value))};
       },
       [&](int channel, Range range) {
         raise(2 * channel, -range.low), raise(2 * channel + 1, range.high);
@@ -142,11 +136,10 @@ template <class Stored>
 __global__ void __launch_bounds__(kMapThreads)
     autocontrast_kernel(const Job job, const Parts parts, const Rank* extremes) {
   using T = Wide<Stored>;
-  constexpr bool kIsBytes = std::is_same_v<Stored, uint8_t>;
   struct Range {
-    T low, spread;  // For bytes, the latter's reciprocal.
+    T low, spread;
   };
-  const Part<Stored> part(job, parts);
+  const Part<Stored> part(job, parts, /*backwards=*/true);
   if (!is_drawn(job, part.image)) return;
   extremes += 2 * part.first_channel;
   const T slack = job.amount.data ? color::read_parameter<T>(job.amount, part.image) : 0;
@@ -154,24 +147,13 @@ __global__ void __launch_bounds__(kMapThreads)
       [&](int channel) -> Range {
         const T low = -ranked(extremes[2 * channel]), high = ranked(extremes[2 * channel + 1]);
         const bool is_flat = high - low <= slack || high == low;
-        if constexpr (kIsBytes) {
-          return {is_flat ? exact(Stored{0}) : low, fast_reciprocal(is_flat ? 255 : high - low)};
-        } else {
-          return {is_flat ? 0 : low, is_flat ? 1 : high - low};
-        }
+        return {is_flat ? 0 : low, is_flat ? 1 : high - low};
       },
-      [](Stored& value, Range range) {
-        if constexpr (kIsBytes) {
-          value = color::unit_to_byte((exact(value) - range.low) * range.spread);
-        } else {
-          value = (exact(value) - range.low) / range.spread;
-        }
-      },
-      Nothing());
+      [](Stored& value, Range range) { value = (T(value) - range.low) / range.spread; }, Nothing());
 }
 
 template <class Stored>
-cudaError_t equalize(cudaStream_t stream, const Job& job, const Parts& to_map, void* workspace) {
+cudaError_t by_table(cudaStream_t stream, const Job& job, const Parts& to_map, void* workspace) {
   const int64_t channels = job.planes * job.interleaved, all = job.images * channels;
   auto* histograms = static_cast<uint32_t*>(workspace);
   auto* tables = reinterpret_cast<uint8_t*>(histograms + all * kLevels);
@@ -187,12 +169,12 @@ cudaError_t equalize(cudaStream_t stream, const Job& job, const Parts& to_map, v
   JAXOPS_RETURN_IF_FAILED(launch(table_kernel,
                                  {ceil_div(all, kTableThreads / kWarpSize), kTableThreads}, stream,
                                  job, Divisor<int64_t>(channels), histograms, tables));
-  return launch(equalize_kernel<Stored>, {to_map.count, kMapThreads}, stream, job, to_map, tables);
+  return launch(look_up_kernel<Stored>, {to_map.count, kMapThreads, 0, true}, stream, job, to_map,
+                tables);
 }
 
 template <class Stored>
-cudaError_t autocontrast(cudaStream_t stream, const Job& job, const Parts& to_map,
-                         void* workspace) {
+cudaError_t by_extremes(cudaStream_t stream, const Job& job, const Parts& to_map, void* workspace) {
   const int64_t cells = 2 * job.interleaved;
   auto* extremes = static_cast<Rank*>(workspace);
   const Parts parts(job, 1 << 13, (1 << 17) / sizeof(Stored));
@@ -212,9 +194,11 @@ cudaError_t run_stretch(cudaStream_t stream, const Job& job, void* workspace) {
   return dispatch(ImageTypes(), job.dtype, [&](auto type) {
     using Stored = typename decltype(type)::type;
     const int64_t in_turn = 4 * kMapThreads * kVectorBytes / sizeof(Stored);
-    const Parts to_map(job, in_turn, 3 * in_turn);
-    return (job.op == Op::kEqualize ? equalize<Stored> : autocontrast<Stored>)(stream, job, to_map,
-                                                                               workspace);
+    const Parts to_map(job, in_turn, 2 * in_turn);
+    if constexpr (!std::is_same_v<Stored, uint8_t>) {
+      if (job.op == Op::kAutocontrast) return by_extremes<Stored>(stream, job, to_map, workspace);
+    }
+    return by_table<Stored>(stream, job, to_map, workspace);
   });
 }
 

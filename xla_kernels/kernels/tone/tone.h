@@ -12,8 +12,8 @@ enum class Op { kEqualize = 0, kAutocontrast = 1, kSharpness = 2 };
 
 constexpr int kLevels = 256;
 
-// In 32-bit words for each image and channel: a histogram and a table, or two float64 extremes.
-constexpr int kEqualizeWords = kLevels + kLevels / 4, kAutocontrastWords = 4;
+// For each image and channel: a histogram and a table, or two extremes.
+constexpr int kTallyBytes = kLevels * (sizeof(uint32_t) + 1);
 
 // Both arrays are [images, planes, height, width, interleaved], and sides are at most 2^15.
 struct Job {
@@ -28,9 +28,9 @@ struct Job {
   Parameter drawn;  // null for all images, or an int32 for each: the number of its op
 };
 
-constexpr int kMaxInterleaved = 1 << 24;
+constexpr int kMaxInterleaved = 1 << 22;
 
-// `workspace` is aligned to 8 bytes.
+// `workspace` is aligned to 8 bytes. `out` may be `in`.
 cudaError_t run_stretch(cudaStream_t stream, const Job& job, void* workspace);
 cudaError_t run_sharpness(cudaStream_t stream, const Job& job);
 
@@ -38,10 +38,6 @@ inline cudaError_t run(cudaStream_t stream, const Job& job, void* workspace) {
   if (job.images * job.planes * job.height * job.width * job.interleaved == 0) return cudaSuccess;
   return job.op == Op::kSharpness ? run_sharpness(stream, job)
                                   : run_stretch(stream, job, workspace);
-}
-
-constexpr int workspace_words(Op op) {
-  return op == Op::kEqualize ? kEqualizeWords : op == Op::kAutocontrast ? kAutocontrastWords : 0;
 }
 
 }  // namespace jaxops::tone

@@ -70,8 +70,9 @@ class GaussianNoise(Step):
         return {"key": draws.words(KEY_WORDS)}
 
     def _record(self, program: Program, params: Any) -> None:
-        program.check_levels(self._name, "mean", [self.mean])
-        program.check_levels(self._name, "sigma", [self.sigma])
+        if not program.is_normalized:
+            program.check_levels(self._name, "mean", [self.mean])
+            program.check_levels(self._name, "sigma", [self.sigma])
         noise, box = Adjustment("noise", self.clip), pair([0, 0, MAX_SIDE, MAX_SIDE])
         _record_noise(self, program, noise, box, self.mean, self.sigma, params["key"])
         if not self.clip:

@@ -23,15 +23,15 @@ from jaxops._src.geometry.projection import warp_interpolation
 
 _WORDS_IN_SLOT = 4  # for the row, the magnitude, the coin and the interpolation
 _FARTHEST = 2**20  # A larger magnitude does the same, and its products could overflow.
+_WARP = -1  # It stands for the interpolation's entry in SLOT_OPS.
 
 
-def _slot_op(name: str) -> str | None:
-    """The name in `SLOT_OPS`, or None for a warp."""
+def _slot_op(name: str) -> int:
     name = name.removesuffix("Increasing")
-    if name.startswith(("Shear", "Translate", "Rotate")):
-        return None
+    if name.removesuffix("Rel") in tables.MOTIONS:
+        return _WARP
     others = {"Identity": "none", "Invert": "solarize", "SolarizeAdd": "solarize_add"}
-    return others.get(name, name.lower())
+    return SLOT_OPS[others.get(name, name.lower())]
 
 
 class _Policy(Step):
@@ -103,8 +103,9 @@ class _Policy(Step):
             warp = np.int32(SLOT_OPS[interpolations[0]])
         magnitudes = jnp.clip(jnp.nan_to_num(params["magnitude"]), -_FARTHEST, _FARTHEST)
         ops = jnp.zeros(self._slots, jnp.int32)
-        for i, name in enumerate(map(_slot_op, self.ops)):
-            ops = jnp.where(params["on"] & (params["op"] == i), SLOT_OPS.get(name or "", warp), ops)
+        for i, code in enumerate(map(_slot_op, self.ops)):
+            ops = jnp.where(params["on"] & (params["op"] == i), code, ops)
+        ops = jnp.where(ops == _WARP, warp, ops)
         program.add(
             self,
             Policy(self._slots, interpolations, self.fill),

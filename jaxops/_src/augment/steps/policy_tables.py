@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 ENHANCEMENTS = ("Brightness", "Color", "Contrast", "Sharpness")
-_MOTIONS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
-_SIGNED_OPS = (*_MOTIONS, *ENHANCEMENTS)
+MOTIONS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
+_SIGNED_OPS = (*MOTIONS, *ENHANCEMENTS)
 _TONES = ("Posterize", "Solarize", "AutoContrast", "Equalize")
 RAND_AUGMENT_OPS = ("Identity", *_SIGNED_OPS, *_TONES)
 AUTO_AUGMENT_OPS = (*_SIGNED_OPS, *_TONES, "Invert")

@@ -4,14 +4,26 @@ import dataclasses
 import math
 from typing import Any
 
+from jaxops._src.augment.policy import TIE_BREAK
 from jaxops._src.augment.program import Program, Tone
 from jaxops._src.augment.steps import checks
 from jaxops._src.augment.steps.colors import record_adjustment
 from jaxops._src.augment.steps.span import Span
-from jaxops._src.augment.steps.step import Chance
+from jaxops._src.augment.steps.step import Chance, Step
 
 # A filter leaves a flat channel this uneven at most, and stretching that would give noise.
 _FLAT = 1e-5
+
+
+class _Round(Step):
+    """Rounds to 256 levels as a policy does. It has no name, so `explain` leaves it out."""
+
+    @property
+    def _name(self) -> str:
+        return ""
+
+    def _record(self, program: Program, params: Any) -> None:
+        record_adjustment(self, program, "posterize", 8, TIE_BREAK)
 
 
 class _OnUnitScale(Chance):
@@ -45,7 +57,7 @@ class RandomPosterize(_OnUnitScale):
         self._set(bits=checks.whole_number(self._name, "bits", self.bits, 0, 8))
 
     def _record_when_on(self, program: Program, params: Any) -> None:
-        record_adjustment(self, program, "posterize", self.bits)
+        record_adjustment(self, program, "posterize", self.bits, TIE_BREAK)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +70,7 @@ class RandomEqualize(_OnUnitScale):
     p: float = 0.5
 
     def _record_when_on(self, program: Program, params: Any) -> None:
+        _Round()._record(program, {})
         program.add(self, Tone("equalize"), 0)
 
 

@@ -1,36 +1,36 @@
-"""The tone ops on one channel in jnp, on the 0..1 scale. kernels/tone/ has their CUDA twins."""
+"""The tone ops in jnp, on one `[H, W, C]` image on 0..1. kernels/tone/ has their CUDA twins."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxops._src.color.kinds import clip_to_unit
 from jaxops._src.image import to_levels, to_unit, with_tangent_of
-from jaxops._src.tone.levels import equalizing_table, histogram, look_up
+from jaxops._src.tone.levels import equalizing_table, histograms, look_up
 
 
 def equalize(x: Array, _: Any = None) -> Array:
     levels = to_levels(x)
-    equalized = look_up(equalizing_table(histogram(levels)), levels)
+    equalized = look_up(jax.vmap(equalizing_table)(histograms(levels)), levels)
     return with_tangent_of(to_unit(equalized, x.dtype), clip_to_unit(x))
 
 
 def autocontrast(x: Array, slack: Any = 0) -> Array:
     """A channel whose values are at most `slack` apart stays as it is."""
-    low, high = x.min(), x.max()
+    low, high = x.min((0, 1), keepdims=True), x.max((0, 1), keepdims=True)
     is_flat = (high - low <= slack) | (high == low)
     return (x - jnp.where(is_flat, 0, low)) / jnp.where(is_flat, 1, high - low)
 
 
 def sums_of_nine(x: Array) -> tuple[Array, Array]:
-    """Over the square around each pixel of `[H, W, ...]`, and whether that is all in the image."""
-    rest = [(0, 0)] * (x.ndim - 2)
-    padded = jnp.pad(x, [(1, 1), (1, 1), *rest])
+    """Over the square around each pixel, and whether that is all in the image."""
+    padded = jnp.pad(x, [(1, 1), (1, 1), (0, 0)])
     across = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
     rows, columns = ((jnp.arange(n) > 0) & (jnp.arange(n) < n - 1) for n in x.shape[:2])
-    is_inner = jnp.expand_dims(rows[:, None] & columns[None], range(2, x.ndim))
+    is_inner = rows[:, None, None] & columns[None, :, None]
     return across[:-2] + across[1:-1] + across[2:], is_inner
 
 
@@ -40,19 +40,14 @@ def adjust_sharpness(x: Array, factor: Array) -> Array:
 
 
 class ToneOp(NamedTuple):
-    """An op, named after its function.
-
-    Attributes:
-        code: Its `Op` in tone.h. Exported programs hold it, so it never changes.
-        words: How much scratch its kernels need for each channel, in 32-bit words.
-    """
+    """An op, named after its function. Exported programs hold its code, its `Op` in tone.h."""
 
     code: int
     function: Callable[..., Array]
-    words: int
 
 
 TONE_OPS = {
     op.function.__name__: op
-    for op in (ToneOp(0, equalize, 320), ToneOp(1, autocontrast, 4), ToneOp(2, adjust_sharpness, 0))
+    for op in (ToneOp(0, equalize), ToneOp(1, autocontrast), ToneOp(2, adjust_sharpness))
 }
+TALLY_BYTES = 1280  # The scratch that the kernels of the first two need for each channel.
