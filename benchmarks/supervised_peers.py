@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -30,7 +31,10 @@ def _torchvision_recipe(T: Any, _: Any, images: Any, *, is_trivial: bool) -> Any
 
 @functools.cache
 def _keras_policy(keras: Any) -> Any:
-    return keras.layers.RandAugment(value_range=(0, 255), num_ops=2, factor=0.3)
+    policy = keras.layers.RandAugment(value_range=(0, 255), num_ops=2, factor=0.3)
+    with jax.ensure_compile_time_eval():
+        policy.build((None, SIDE, SIDE, 3))
+    return policy
 
 
 def _keras_recipe(keras: Any, key: Array, images: Array) -> Array:

@@ -122,7 +122,9 @@ def main() -> None:
         type=Path,
         help="image files or folders (default: scikit-image's photos)",
     )
-    parser.add_argument("--recipe", choices=A.recipes.__all__, default="byol")
+    # That one begins with its policy, so it takes only images of one size.
+    recipes = [name for name in A.recipes.__all__ if name != "cifar_autoaugment"]
+    parser.add_argument("--recipe", choices=recipes, default="byol")
     parser.add_argument("--output", type=Path, default=Path("contact_sheet.jpg"))
     parser.add_argument("--variants", type=int, default=5, help="how many of each photo (1 to 64)")
     parser.add_argument("--seed", type=int, default=0)
