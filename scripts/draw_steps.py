@@ -10,7 +10,7 @@ import skimage.data
 from jaxops import augment as A
 
 OUTPUT = Path(__file__).parents[1] / "docs" / "images" / "steps.jpg"
-COLUMNS = 4
+COLUMNS = 6
 CALLS = [
     "Resize((100, 200))",
     "CenterCrop(140)",
@@ -27,19 +27,36 @@ CALLS = [
     "GaussianBlur(23, sigma=3)",
     "RandomSolarize(0.5, p=1)",
     "Normalize(0.45, 0.3)",
+    "Grayscale(3)",
+    "RandomInvert(p=1)",
+    "RandomPosterize(2, p=1)",
+    "RandomEqualize(p=1)",
+    "RandomAutocontrast(p=1)",
+    "RandomAdjustSharpness(6, p=1)",
+    "GaussianNoise(sigma=0.2)",
+    "RandomErasing(1, value='random')",
+    "Cutout(80)",
+    "RandAugment(3, 20)",
+    "TrivialAugmentWide()",
+    "AutoAugment()",
 ]
+MIXES = ["MixUp(8, num_classes=2)", "CutMix(8, num_classes=2)"]
 
 
 def main() -> None:
     key = jax.random.key(3)
-    photo = A.Compose([A.Resize(200)])(key, skimage.data.astronaut())
+    shrink = A.Compose([A.Resize(200), A.CenterCrop(200)])
+    photo, other = shrink(key, skimage.data.astronaut()), shrink(key, skimage.data.chelsea())
+    photo = photo // 4 * 3 + 20  # Autocontrast needs something to stretch.
     pictures = {"the photo, 200 × 200": photo / 255}
     for call in CALLS:
         # Each caption is the very code that is run.
         pictures[call] = A.Compose([eval(call, vars(A))], dtype="float32")(key, photo).clip(0, 1)
+    for call in MIXES:
+        pictures[call] = eval(call, vars(A))(key, [photo, other], [0, 1])[0][0] / 255
 
     rows = -(-len(pictures) // COLUMNS)
-    figure, cells = plt.subplots(rows, COLUMNS, figsize=(10, 2.6 * rows), layout="constrained")
+    figure, cells = plt.subplots(rows, COLUMNS, figsize=(14, 2.45 * rows), layout="constrained")
     for cell in np.ravel(cells):
         cell.axis("off")
     for cell, (caption, picture) in zip(np.ravel(cells), pictures.items(), strict=False):

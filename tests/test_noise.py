@@ -56,7 +56,7 @@ def test_places_are_right_on_both_sides_of_a_blur_or_a_warp(channels, channel_ax
     check(view, images, params=params)
 
 
-def test_a_flip_or_a_crop_moves_what_was_erased(backend, rng):
+def test_a_flip_or_a_crop_moves_what_was_erased_and_its_gradient(backend, rng):
     view = A.Compose([A.Cutout(4), A.RandomHorizontalFlip(), A.GaussianNoise(), A.RandomCrop(6)])
     images = random_image(rng, (4, 9, 11, 3))
     params = on_every_branch(drawn(view, images), rng)
