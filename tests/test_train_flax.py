@@ -34,6 +34,6 @@ def test_a_folder_of_classes(tmp_path, rng):
             pixels = color + rng.integers(-30, 30, (40 + 9 * i, 50, 3))
             Image.fromarray(np.uint8(pixels)).save(tmp_path / name / f"{i}.jpg")
     (tmp_path / "red" / "notes.txt").write_text("no photo")
-    run = train(tmp_path, tmp_path, "--steps=3")
+    run = train(tmp_path, tmp_path, "--steps=12")
     assert run.returncode == 0 and "Skipped" in run.stderr, run.stderr
     assert "plain: 100.0%" in run.stdout and "augmented: " in run.stdout
