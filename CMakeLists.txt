@@ -40,8 +40,9 @@ set_target_properties(_jaxops_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
 include(CheckCompilerFlag)
 check_compiler_flag(CUDA --jump-table-density=30 HAS_JUMP_TABLES)
 if(HAS_JUMP_TABLES)
-  set_source_files_properties(xla_kernels/kernels/augment/rgb.cu PROPERTIES
-                              COMPILE_OPTIONS --jump-table-density=30)
+  set_source_files_properties(xla_kernels/kernels/augment/rgb.cu
+                              xla_kernels/kernels/augment/resized.cu
+                              PROPERTIES COMPILE_OPTIONS --jump-table-density=30)
 endif()
 
 # Configure again after any edit, so that a build folder that is kept never holds an old digest.

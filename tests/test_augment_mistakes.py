@@ -47,7 +47,7 @@ SIZES = [(8, 9), (3, 4)]
             "RandomApply: keep CenterCrop (8, 9, 3) (4, 4, 3)",
             _call(A.RandomApply([A.Compose([A.CenterCrop(4)])])),
         ),
-        ("sizes begin crop got RandomVerticalFlip", _call(FLIP, A.CenterCrop(4), sizes=SIZES)),
+        ("sizes begin crop got GaussianBlur", _call(FLIP, BLUR, A.CenterCrop(4), sizes=SIZES)),
         ("sizes begin crop got Resize then GaussianBlur", _call(A.Resize(4), BLUR, sizes=SIZES)),
         ("sizes begin crop got RandomApply", _call(A.RandomApply([A.CenterCrop(4)]), sizes=SIZES)),
         (
@@ -98,7 +98,7 @@ SIZES = [(8, 9), (3, 4)]
         ("Compose: write view(key, images)", lambda: VIEW(IMAGES)),
         ("Compose: key comes first view(key, images)", lambda: VIEW(IMAGES, KEY)),
         ("Compose: key comes first", lambda: VIEW(IMAGES, jax.random.PRNGKey(0))),
-        ("third argument is sizes masks view.sample", lambda: VIEW(KEY, IMAGES, IMAGES[..., 0])),
+        ("third argument is sizes masks Mask(masks)", lambda: VIEW(KEY, IMAGES, IMAGES[..., 0])),
         ("third argument is sizes masks", lambda: VIEW(KEY, IMAGES[0], IMAGES[0, ..., 0])),
         ("Compose: key RandomVerticalFlip draws got None", lambda: VIEW(None, IMAGES)),
         ("<lambda>: takes (key, image) lambda key, image:", _call(lambda image: image)),

@@ -59,6 +59,12 @@ def warped_in_torchvision(step, params, x):
     return function(x - base, **drawn, center=step.center and list(step.center), **how) + base
 
 
+def padded_to(x, corner, size, fill):
+    before, after = np.negative(corner).clip(0), np.add(corner, size) - F.get_size(x)
+    padded = F.pad(x, [*before[::-1].tolist(), *after.clip(0)[::-1].tolist()], list(fill))
+    return F.crop(padded, *np.clip(corner, 0, None).tolist(), *map(int, size))
+
+
 def in_torchvision(step, params, x):
     if not params.get("on", True):
         return x
@@ -72,6 +78,14 @@ def in_torchvision(step, params, x):
             return F.resized_crop(x, *box, step.size, mode(step), step.antialias).clamp(0, 1)
         case A.Resize():
             return T.Resize(step.size, mode(step), step.max_size, step.antialias)(x).clamp(0, 1)
+        case A.ScaleJitter() | A.RandomResize() | A.RandomShortestSize():
+            return F.resize(x, params["size"].tolist(), mode(step), antialias=step.antialias)
+        case A.RandomSizeCrop():
+            return F.crop(x, *params["box"].tolist())
+        case A.RandomZoomOut():
+            return padded_to(x, params["box"][:2], params["box"][2:], step.fill)
+        case A.FixedSizeCrop():
+            return padded_to(x, params["corner"], step.size, step.fill)
         case A.CenterCrop():
             return T.CenterCrop(step.size)(x)
         case A.RandomCrop():
@@ -154,6 +168,19 @@ def test_each_step(step, photos, backend):
 )
 def test_whole_chains(view, photos, backend):
     assert_close(*both(view, photos), tolerance=COLOUR / min(STD))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        A.recipes.segmentation(200),
+        A.recipes.video(100),
+        A.Compose([A.RandomZoomOut((0.2, 0.4, 1)), A.RandomSizeCrop(99, 500), A.Resize((90, 80))]),
+    ],
+    ids=["segmentation", "video", "zoom and crop"],
+)
+def test_chains_that_draw_a_size(view, photos, backend):
+    assert_close(*both(view, photos), tolerance=GEOMETRY / min(STD))
 
 
 def test_a_chain_with_warps_and_a_choice(photos, backend):
@@ -248,6 +275,8 @@ def test_dm_pixs_blur(photos, backend):
 
 OUR_OWN = {"ColorMatrix", "Compose", "Cutout", "TimmRandAugment", "ToneCurve", "Warp", "recipes"}
 OUR_OWN |= {"CutMix", "MixUp", "MixUpOrCutMix"}  # They are no steps here.
+OUR_OWN |= {"Boxes", "Image", "Keypoints", "Mask", "Video", "MultiView", "collate"}
+OUR_OWN |= {"FixedSizeCrop", "RandomSizeCrop", "SanitizeBoundingBoxes"}  # The last has no labels.
 
 
 @pytest.mark.parametrize("name", sorted(set(A.__all__) - OUR_OWN))

@@ -90,6 +90,7 @@ def test_each_recipe_is_one_pass(name):
     views = views if isinstance(views, tuple) else (views,)
     assert len(views) == {"simclr": 2, "byol": 2, "moco_v3": 2, "dino": 10}.get(name, 1)
     for i, view in enumerate(views[:3]):
-        side = {"cifar": 32, "resnet_v2": 176}.get(name, 96 if i == 2 else 224)
+        sides = {"cifar": 32, "resnet_v2": 176, "segmentation": 480, "large_scale_jitter": 1024}
+        side = {**sides, "detr": 1333}.get(name, 96 if i == 2 else 224)
         (line,) = view.explain((3, 300, 400), sizes=True).splitlines()
         assert f"bfloat16[3, {side}, {side}]" in line

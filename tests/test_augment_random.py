@@ -5,15 +5,14 @@ import pytest
 
 from jaxops import augment as A
 from tests.pipelines import (
-    add_noise,
     check,
-    draw_colors,
-    draw_matrix,
     drawn,
     images_for,
-    knots_of,
     on_every_branch,
 )
+from tests.random_steps import BATCH, Steps, ToneSteps, each_seed
+from tests.test_targets_random import SEEDS as TARGET_SEEDS
+from tests.test_targets_random import pipeline_with_targets
 
 CHANNELS = [3, 1, 4, 3, 13, 3, 2, 9]
 DTYPES = [
@@ -27,173 +26,11 @@ DTYPES = [
     "float64",
     "float32",
 ]
-BATCH, MOST_SIDE, DEEPEST = 6, 70, 2
 SEEDS, SEEDS_OF_JNP = 200, 8
 TONE_SEEDS, TONE_SEEDS_OF_JNP = 120, 5
 
 # Their order and their shapes are those that a user would be warned of.
 pytestmark = pytest.mark.filterwarnings("ignore:.*(works on 0..1|is taken to have):UserWarning")
-
-
-class Steps:
-    """Draws steps for images of some channels."""
-
-    def __init__(self, rng, channels):
-        self.rng, self.channels = rng, channels
-
-    def one_of(self, *options):
-        return options[self.rng.integers(len(options))]
-
-    def size(self):
-        return tuple(self.rng.integers(1, MOST_SIDE, 2).tolist())
-
-    def fill(self):
-        return self.one_of(0, self.rng.random(), self.rng.random(self.channels))
-
-    def padding(self):
-        return {
-            "padding": self.rng.integers(0, 9, 4),
-            "fill": self.fill(),
-            "padding_mode": self.one_of("constant", "constant", "edge", "reflect", "symmetric"),
-        }
-
-    def to_size(self, size):
-        """A step that takes any size to this one."""
-        how = {
-            "interpolation": self.one_of("bilinear", "bicubic", "nearest-exact"),
-            "antialias": self.rng.random() < 0.6,
-        }
-        return self.one_of(
-            A.RandomResizedCrop(size, (0.3, 1), **how),
-            A.Resize(size, **how),
-            A.CenterCrop(size),
-            A.RandomCrop(size, pad_if_needed=True, **self.padding()),
-        )
-
-    def warp(self):
-        how = {"interpolation": self.one_of("nearest", "bilinear", "bicubic"), "fill": self.fill()}
-        return self.one_of(
-            A.RandomRotation(180, center=self.one_of(None, (3, 5)), **how),
-            A.RandomAffine(60, (0.2, 0.2), (0.4, 1.8), (-20, 20, -20, 20), **how),
-            A.RandomPerspective(0.4, **how),
-            A.Warp(draw_matrix, **how),
-        )
-
-    def color(self):
-        random, knots = self.rng.random, self.one_of(2, 5, 256)
-        steps = [
-            A.Normalize(random(self.channels) / 4, 1 + random(self.channels)),
-            A.RandomSolarize(0.5),  # At any other threshold it would turn rounding into a jump.
-            A.ToneCurve(knots_of(*self.one_of((), (1,), (self.channels,)), knots)),
-        ]
-        if self.channels in (1, 3):
-            amounts = 0.4 * (random(4) < 0.7)
-            steps += [
-                A.ColorJitter(*amounts),
-                A.ColorJitter(0.4, 0.4, 0.4, 0.4),
-                A.ColorJitter(*amounts[:2], 0, 0.1, "tf"),
-                A.RandomGrayscale(0.3),
-            ]
-        return self.one_of(*steps, *[A.ColorMatrix(draw_colors)] * (self.channels == 3))
-
-    def step(self, size, depth):
-        """A step, and the size that it leaves."""
-        kinds = [
-            "size",
-            "crop",
-            "pad",
-            "flip",
-            "flip",
-            "warp",
-            "warp",
-            "color",
-            "color",
-            "color",
-            "blur",
-        ]
-        match self.one_of(*kinds, "function", *["apply", "choice"] * (DEEPEST - depth)):
-            case "size":
-                return self.to_size(new := self.size()), new
-            case "crop":
-                new = tuple(self.rng.integers(np.add(size, 1) // 2, np.add(size, 1)).tolist())
-                return self.one_of(A.CenterCrop, A.RandomCrop)(new), new
-            case "pad":
-                left, top, right, bottom = (step := A.Pad(**self.padding())).padding
-                return step, (top + size[0] + bottom, left + size[1] + right)
-            case "flip":
-                return self.one_of(A.RandomHorizontalFlip, A.RandomVerticalFlip)(), size
-            case "warp":
-                return self.warp(), size
-            case "color":
-                return self.color(), size
-            case "blur":
-                return A.GaussianBlur(self.rng.choice([1, 3, 9, 9, 23, 23, 35], 2)), size
-            case "function":
-                return add_noise, size
-            case "apply":
-                return A.RandomApply(self.branch(size, size, depth + 1)), size
-        new, count = self.one_of(size, size, self.size()), self.one_of(2, 3)
-        return A.RandomChoice(
-            [A.Compose(self.branch(size, new, depth + 1)) for _ in range(count)]
-        ), new
-
-    def run(self, size, count, depth):
-        steps = []
-        for _ in range(count):
-            step, size = self.step(size, depth)
-            steps.append(step)
-        return steps, size
-
-    def branch(self, size, last_size, depth):
-        steps, size = self.run(size, self.one_of(1, 1, 2), depth)
-        return steps + [self.to_size(last_size)] * (size != last_size)
-
-    def for_unequal_sizes(self, size):
-        return self.one_of(
-            self.to_size(size),
-            A.Compose([A.Resize(self.one_of(5, 20)), A.RandomCrop(size, **self.padding())]),
-            A.RandomChoice([self.to_size(size), A.Compose(self.branch_from_any(size))]),
-        )
-
-    def branch_from_any(self, last_size):
-        size = self.one_of(last_size, self.size())
-        return [self.to_size(size), *self.branch(size, last_size, DEEPEST)]
-
-
-class ToneSteps(Steps):
-    """Draws the steps that read more than a pixel, or its place, among the others."""
-
-    def color(self):
-        value = self.one_of("random", 0, self.rng.random(self.channels), -0.5)
-        return self.one_of(
-            super().color(),
-            A.RandomInvert(),
-            A.RandomAutocontrast(),
-            A.RandomAdjustSharpness(self.one_of(0, 0.4, 2)),
-            A.GaussianNoise(0.02, 0.1, self.rng.random() < 0.5),
-            A.RandomErasing(value=value),
-            A.Cutout(self.one_of(5, (30, 9)), 0.5, value),
-            *([A.Grayscale(self.channels)] if self.channels in (1, 3) else []),
-        )
-
-    def rounding(self, size, depth=0):
-        """Steps that round, and others that give them whole levels: a tie would be a jump."""
-        policies = [A.RandAugment(3, 20, fill=self.fill()), A.TrivialAugmentWide(), A.AutoAugment()]
-        policies.append(A.RandAugment.from_timm("rand-m7-n3-p0.7-mstd3", "nearest", self.fill()))
-        rounds = [A.RandomEqualize(), A.RandomPosterize(self.rng.integers(9))]
-        step = self.one_of(*rounds, *policies * (self.channels in (1, 3)))
-        crop = A.RandomCrop(size, 3, True, padding_mode="reflect")
-        if depth == DEEPEST:
-            return step
-        inner = self.rounding(size, depth + 1)
-        return self.one_of(
-            step,
-            A.RandomApply([inner]),
-            A.Compose([self.one_of(A.RandomVerticalFlip(), A.RandomInvert(), crop, inner), step]),
-            A.RandomChoice(
-                [inner, step, self.one_of(self.warp(), A.GaussianBlur(5), self.color())]
-            ),
-        )
 
 
 def tone_pipeline(seed):
@@ -243,11 +80,6 @@ def random_pipeline(seed):
     return view, images, sizes
 
 
-def each_seed(count, of_jnp):
-    seeds = [pytest.param(i, marks=[pytest.mark.sweep] * (i >= of_jnp)) for i in range(count)]
-    return pytest.mark.parametrize("seed", seeds)
-
-
 @each_seed(TONE_SEEDS, TONE_SEEDS_OF_JNP)
 def test_random_pipelines_with_tones_equal_their_steps_one_by_one(seed, backend, rng):
     view, images = tone_pipeline(seed)
@@ -261,8 +93,9 @@ def test_random_pipelines_equal_their_steps_one_by_one(seed, backend, rng):
 
 
 def test_the_seeds_meet_every_step():
-    """A new step belongs in `Steps`."""
+    """A new step belongs in tests/random_steps.py."""
     text = "".join(repr(random_pipeline(seed)[0]) for seed in range(SEEDS))
     text += "".join(repr(tone_pipeline(seed)[0]) for seed in range(TONE_SEEDS))
+    text += "".join(repr(pipeline_with_targets(seed)[0]) for seed in range(TARGET_SEEDS))
     steps = [name for name in A.__all__ if hasattr(getattr(A, name), "_record")]
     assert [name for name in steps if f" {name}(" not in text] == []

@@ -6,6 +6,7 @@ import math
 import pytest
 
 from jaxops._src.augment import mix, policy, scheduler, stage_call
+from jaxops._src.augment.targets.remap import WARP_FLOATS
 from jaxops._src.color import kernel_layout, kinds
 from jaxops._src.compression import threshold
 from jaxops._src.geometry import blur, filters, gaussian, sizes, window
@@ -30,6 +31,8 @@ def test_python_and_the_kernels_have_the_same_numbers():
         "max blurred side": blur.MAX_BLURRED_SIDE,
         "max radius": gaussian.MAX_FUSED_RADIUS,
         "max adjustments": scheduler.MAX_ADJUSTMENTS,
+        "max views": stage_call.MAX_VIEWS,
+        "remap warp floats": WARP_FLOATS,
         "max turns": scheduler.MAX_TURNS,
         "workspace alignment": WORKSPACE_ALIGNMENT,
         **{f"tone {name}": op.code for name, op in TONE_OPS.items()},

@@ -40,7 +40,16 @@ PIPELINES, EXPORTS = (
 )
 # Ops that 0.1 didn't have, so it exported no program of theirs.
 LATER_TARGETS = {
-    f"jaxops_{name}" for name in ("warp", "equalize", "autocontrast", "adjust_sharpness", "mix")
+    f"jaxops_{name}"
+    for name in (
+        "warp",
+        "equalize",
+        "autocontrast",
+        "adjust_sharpness",
+        "mix",
+        "remap",
+        "augment_views",
+    )
 }
 
 

@@ -2,6 +2,7 @@
 
 from jaxops._src.augment.compose import Compose
 from jaxops._src.augment.mixing import CutMix, MixUp, MixUpOrCutMix
+from jaxops._src.augment.multi_view import MultiView
 from jaxops._src.augment.steps.blur import GaussianBlur
 from jaxops._src.augment.steps.colors import (
     ColorJitter,
@@ -11,8 +12,16 @@ from jaxops._src.augment.steps.colors import (
     RandomSolarize,
 )
 from jaxops._src.augment.steps.containers import RandomApply, RandomChoice
-from jaxops._src.augment.steps.crops import CenterCrop, Pad, RandomCrop
+from jaxops._src.augment.steps.crops import CenterCrop, FixedSizeCrop, Pad, RandomCrop
 from jaxops._src.augment.steps.custom import ColorMatrix, ToneCurve, Warp
+from jaxops._src.augment.steps.detection import RandomIoUCrop, SanitizeBoundingBoxes
+from jaxops._src.augment.steps.drawn_sizes import (
+    RandomResize,
+    RandomShortestSize,
+    RandomSizeCrop,
+    RandomZoomOut,
+    ScaleJitter,
+)
 from jaxops._src.augment.steps.flips import RandomHorizontalFlip, RandomVerticalFlip
 from jaxops._src.augment.steps.noise import Cutout, GaussianNoise, RandomErasing
 from jaxops._src.augment.steps.policies import (
@@ -30,21 +39,29 @@ from jaxops._src.augment.steps.tones import (
     RandomPosterize,
 )
 from jaxops._src.augment.steps.warps import RandomAffine, RandomPerspective, RandomRotation
+from jaxops._src.augment.targets.collate import collate
+from jaxops._src.augment.targets.wrappers import Boxes, Image, Keypoints, Mask, Video
 from jaxops.augment import recipes
 
 __all__ = [
     "AutoAugment",
+    "Boxes",
     "CenterCrop",
     "ColorJitter",
     "ColorMatrix",
     "Compose",
     "CutMix",
     "Cutout",
+    "FixedSizeCrop",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
+    "Image",
+    "Keypoints",
+    "Mask",
     "MixUp",
     "MixUpOrCutMix",
+    "MultiView",
     "Normalize",
     "Pad",
     "RandAugment",
@@ -59,16 +76,25 @@ __all__ = [
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
+    "RandomIoUCrop",
     "RandomPerspective",
     "RandomPosterize",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomShortestSize",
+    "RandomSizeCrop",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "SanitizeBoundingBoxes",
+    "ScaleJitter",
     "TimmRandAugment",
     "ToneCurve",
     "TrivialAugmentWide",
+    "Video",
     "Warp",
+    "collate",
     "recipes",
 ]

@@ -6,12 +6,16 @@ from jaxops._src.augment.recipes import (
     cifar_autoaugment,
     deit,
     deit3,
+    detr,
     dino,
     imagenet_eval,
     imagenet_train,
+    large_scale_jitter,
     moco_v3,
     resnet_v2,
+    segmentation,
     simclr,
+    video,
 )
 
 __all__ = [
@@ -20,10 +24,14 @@ __all__ = [
     "cifar_autoaugment",
     "deit",
     "deit3",
+    "detr",
     "dino",
     "imagenet_eval",
     "imagenet_train",
+    "large_scale_jitter",
     "moco_v3",
     "resnet_v2",
+    "segmentation",
     "simclr",
+    "video",
 ]

@@ -1,10 +1,12 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxops import augment as A
 from tests.cases.case import Case
 from tests.oracles import augment as oracle
-from tests.support import random_image
+from tests.oracles import targets
+from tests.support import random_image, random_values
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -55,6 +57,64 @@ def _case(name, steps, dtype, has_sizes=False):
     )
 
 
+def _mask_case(name, steps, dtype):
+    view = A.Compose(steps)
+
+    def function(masks, keys):
+        images = jnp.zeros((*masks.shape[:3], 1))
+        return view(keys, {"image": images, "mask": A.Mask(masks, 7)})["mask"].data
+
+    def expected(masks, keys):
+        results = np.zeros((len(masks), 5, 6, 2), masks.dtype)
+        for result, mask, key in zip(results, masks, keys, strict=True):
+            with jax.default_device(jax.devices("cpu")[0]):
+                params = jax.device_get(view.sample(key, (9, 11, 1)))
+            result[:] = targets.mask(targets.moves(view, params, (9, 11)), mask, 7)
+        return results
+
+    def arguments(rng, batch):
+        keys = rng.integers(2**32, size=(batch, 2), dtype=np.uint32)
+        return random_values(rng, (batch, 9, 11, 2), dtype), keys
+
+    return Case(
+        f"augment-{name}",
+        function,
+        expected,
+        arguments,
+        "jaxops_remap",
+        batch_axes=(0, 0),
+        differentiable=(0,),
+    )
+
+
+def _views_case():
+    view = A.Compose([A.RandomResizedCrop((5, 6)), A.ColorJitter(contrast=0.4)])
+    views = A.MultiView([view, view])
+
+    def expected(images, keys):
+        if len(images) == 0:
+            return np.zeros((0, 10, 6, 3))
+        with jax.default_device(jax.devices("cpu")[0]):
+            params = views.sample(keys, images.shape)
+        return np.concatenate([oracle.apply(view, own, images) for own in params], 1)
+
+    def arguments(rng, batch):
+        keys = rng.integers(2**32, size=(batch, 2), dtype=np.uint32)
+        return random_image(rng, (batch, 9, 11, 3)), keys
+
+    return Case(
+        "augment-views",
+        lambda images, keys: jnp.concatenate(views(keys, images), 1),
+        expected,
+        arguments,
+        "jaxops_augment_views",
+        batch_axes=(0, 0),
+        differentiable=(0,),
+        tolerance=2e-5,
+        slope_tolerance=1e-5,
+    )
+
+
 CASES = [
     _case(
         "pipeline",
@@ -86,5 +146,11 @@ CASES = [
         ],
         "uint8",
     ),
+    _mask_case(
+        "mask",
+        [A.RandomResize(4, 12), A.FixedSizeCrop((5, 6)), A.RandomApply([A.RandomRotation(90)])],
+        "float32",
+    ),
+    _views_case(),
 ]
 REFUSALS = []

@@ -99,6 +99,19 @@ def test_a_policy(rng):
     check_repeats(lambda x: view(jax.random.key(0), x), images)
 
 
+@pytest.mark.parametrize(("channels", "channel_axis"), [(1, 3), (100, 3), (5, 1)])
+def test_masks(channels, channel_axis, rng):
+    steps = [A.RandomResizedCrop((101, 103)), A.RandomApply([A.RandomRotation(30)])]
+    view = A.Compose(steps, channel_axis=channel_axis)
+    masks = np.moveaxis(random_image(rng, (7, 101, 103, channels), "uint8"), -1, channel_axis)
+    check_repeats(lambda x: view(jax.random.key(0), {"image": x, "y": A.Mask(x)})["y"].data, masks)
+
+
+def test_views_that_share_their_launches(rng):
+    views = A.MultiView([A.recipes.imagenet_train((101, 103), dtype="bfloat16")] * 2)
+    check_repeats(lambda x: views(jax.random.key(0), x), random_image(rng, (7, 50, 53, 3), "uint8"))
+
+
 @pytest.mark.parametrize("kernel_size", [5, 35])
 def test_blur(kernel_size, rng):
     image = random_image(rng, (101, 103, 4), "uint8")

@@ -8,10 +8,10 @@ from tests.oracles import color, geometry, noise, policy, tone, warp
 
 LEVELS = {"uint8": 255, "uint16": 65535}
 POLICIES = A.RandAugment | A.TimmRandAugment | A.TrivialAugmentWide | A.AutoAugment
-_WARPS = A.RandomAffine | A.RandomRotation | A.RandomPerspective | A.Warp
+WARPS = A.RandomAffine | A.RandomRotation | A.RandomPerspective | A.Warp
 
 
-def _resized_size(step, height, width):
+def resized_size(step, height, width):
     if isinstance(step.size, tuple):
         return step.size
     short, long = sorted((height, width))
@@ -24,7 +24,7 @@ def _resized_size(step, height, width):
     return (max(short, 1), long) if height <= width else (long, max(short, 1))
 
 
-def _crop(x, corner, size, mode="constant", fill=0):
+def crop(x, corner, size, mode="constant", fill=0):
     widths = [
         (max(-at, 0), max(at + new - old, 0))
         for at, new, old in zip(corner, size, x.shape[:2], strict=True)
@@ -113,22 +113,31 @@ class _Walk:
         return self.one_step(step, params, x) if on else x
 
     def one_step(self, step, params, x):
-        if isinstance(step, _WARPS):
+        if isinstance(step, WARPS):
             return self.warp(x, step, params)
         match step:
             case A.RandomResizedCrop():
                 return self.resize(x, params["box"], step.size, step)
             case A.Resize():
-                return self.resize(x, (0, 0, *x.shape[:2]), _resized_size(step, *x.shape[:2]), step)
+                return self.resize(x, (0, 0, *x.shape[:2]), resized_size(step, *x.shape[:2]), step)
+            case A.ScaleJitter() | A.RandomResize() | A.RandomShortestSize():
+                return self.resize(x, (0, 0, *x.shape[:2]), params["size"].tolist(), step)
+            case A.RandomSizeCrop() | A.RandomIoUCrop() | A.RandomZoomOut():
+                corner, size = params["box"].reshape(2, 2).tolist()
+                return crop(x, corner, size, fill=getattr(step, "fill", 0))
+            case A.FixedSizeCrop():
+                return crop(x, params["corner"].tolist(), step.size, fill=step.fill)
+            case A.SanitizeBoundingBoxes():
+                return x
             case A.CenterCrop():
                 spare = np.subtract(x.shape[:2], step.size).tolist()
-                return _crop(x, [round(n / 2) if n >= 0 else int(n / 2) for n in spare], step.size)
+                return crop(x, [round(n / 2) if n >= 0 else int(n / 2) for n in spare], step.size)
             case A.RandomCrop():
-                return _crop(x, params["corner"].tolist(), step.size, step.padding_mode, step.fill)
+                return crop(x, params["corner"].tolist(), step.size, step.padding_mode, step.fill)
             case A.Pad():
                 left, top, right, bottom = step.padding
                 size = top + x.shape[0] + bottom, left + x.shape[1] + right
-                return _crop(x, (-top, -left), size, step.padding_mode, step.fill)
+                return crop(x, (-top, -left), size, step.padding_mode, step.fill)
             case A.RandomHorizontalFlip():
                 return x[:, ::-1]
             case A.RandomVerticalFlip():

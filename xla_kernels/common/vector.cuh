@@ -28,6 +28,14 @@ __device__ T* advance(T* start, int steps, int stride) {
   return start;
 }
 
+__device__ inline void prefetch_to_l1(const void* line) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(line));
+}
+
+__device__ inline void prefetch_to_l2(const void* line) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
+
 // One access of `width` bytes, a power of two from 2 to 16, at an address aligned to that.
 __device__ __forceinline__ uint4 load_aligned(const void* source, int width) {
   uint4 bytes = {};

@@ -10,11 +10,11 @@ namespace {
 
 using namespace augment;
 
-// The two vectors that hold each image's parameters.
+// The two vectors that hold each image's parameters. With several views, each has a row of them.
 class Record {
  public:
-  explicit Record(StageCall& call)
-      : call_(call), integers_(call.operands.next()), floats_(call.operands.next()) {
+  Record(StageCall& call, int views)
+      : call_(call), views_(views), integers_(call.operands.next()), floats_(call.operands.next()) {
     require(dtype_of(integers_) == DType::kInt32 && dtype_of(floats_) == DType::kFloat32,
             "a record of int32 and float32");
   }
@@ -48,14 +48,19 @@ class Record {
 
   Parameter part(const ffi::AnyBuffer& vector, int64_t offset, int64_t size) const {
     const int64_t values = extent(vector, call_.batch_rank, rank_of(vector));
-    require(0 <= offset && offset <= values - size, "a longer record");
+    require(0 <= offset && offset <= values / views_ - size, "a longer record");
     Parameter parameter = call_.parameter(vector, dtype_of(vector), values);
+    if (views_ > 1) {
+      require(size_of(vector) == call_.images * values, "a record for each image");
+      parameter.image_stride = values / views_;
+    }
     parameter.data = static_cast<const char*>(parameter.data) + offset * element_bytes(vector);
     parameter.per_channel = size > 1;
     return parameter;
   }
 
   const StageCall& call_;
+  int views_;
   ffi::AnyBuffer integers_, floats_;
 };
 
@@ -134,6 +139,15 @@ void read_tones(StageCall& call, const Record& record) {
   }
 }
 
+void read_resize_once(StageCall& call) {
+  if (!call.attributes.has("resizes_once")) return;
+  Stage& stage = call.stage;
+  require(
+      stage.detour.kind == Detour::kNone && stage.channels == 3 && stage.in.dtype == DType::kUint8,
+      "RGB bytes, and no other detour");
+  stage.detour.kind = Detour::kResizeOnce;
+}
+
 // Gives the start of the workspace to the detour, and returns the rest.
 DeviceArray place_canvases(StageCall& call, Workspace workspace) {
   Stage& stage = call.stage;
@@ -147,12 +161,14 @@ DeviceArray place_canvases(StageCall& call, Workspace workspace) {
     require(height <= stage.in.height && width <= stage.in.width, "a canvas within the image");
     return workspace.rest();
   }
-  const DType narrow = warps ? DType::kUint16 : DType::kUint8;
-  const bool is_narrow = value_bytes == size_of(narrow) || detour.kind == Detour::kPolicy;
+  const bool has_one_canvas = warps || detour.kind == Detour::kResizeOnce;
+  const DType narrow = has_one_canvas ? DType::kUint16 : DType::kUint8;
+  const bool is_narrow = value_bytes == size_of(narrow) || detour.kind == Detour::kPolicy ||
+                         detour.kind == Detour::kResizeOnce;
   detour.canvas = canvas_for(stage, is_narrow ? narrow : DType::kFloat32, height, width);
   const int64_t bytes = stage.images * detour.canvas.image_stride * size_of(detour.canvas.dtype);
   detour.canvas.data = workspace.take(bytes);
-  if (warps) return workspace.rest();
+  if (has_one_canvas) return workspace.rest();
   const bool sharpens = stage.tones.ops >> int(tone::Op::kSharpness) & 1;
   detour.spare = sharpens || stage.policy.slots > 1 ? workspace.take(bytes) : detour.canvas.data;
   detour.tallies = workspace.take(stage.images * stage.channels * tone::kTallyBytes);
@@ -176,6 +192,24 @@ std::vector<Images> read_sources(StageCall& call) {
   return sources;
 }
 
+// Makes each view of an image an image of its own. The results after the first are among `rest`.
+size_t read_views(StageCall& call, const ffi::AnyBuffer& out, ffi::RemainingRets rest) {
+  if (!call.attributes.has("views")) return 1;
+  Stage& stage = call.stage;
+  const int64_t views = call.attributes.get<int64_t>("views");
+  require(1 <= views && views <= kMaxViews && call.images * views <= INT_MAX &&
+              call.operands.all.size() == 2,
+          "fewer views, of one source");
+  for (int view = 1; view < views; ++view) {
+    const ffi::AnyBuffer other = *required(rest.get<ffi::AnyBuffer>(view - 1));
+    require(dtype_of(other) == dtype_of(out) && size_of(other) == size_of(out), "equal results");
+    const auto address = [](const auto& x) { return reinterpret_cast<int64_t>(x.untyped_data()); };
+    stage.out.view_offsets[view] = (address(other) - address(out)) / element_bytes(out);
+  }
+  stage.images *= views;
+  return stage.in.views = stage.out.views = views;
+}
+
 cudaError_t augment_pass(cudaStream_t stream, ffi::Dictionary attributes, ffi::AnyBuffer image,
                          ffi::RemainingArgs operands, ffi::Result<ffi::AnyBuffer> out,
                          ffi::RemainingRets rest) {
@@ -188,17 +222,20 @@ cudaError_t augment_pass(cudaStream_t stream, ffi::Dictionary attributes, ffi::A
   }
   if (call.images == 0) return cudaSuccess;
   call.require_small_sides();
-  const Record record(call);
+  const size_t views = read_views(call, *out, rest);
+  const Record record(call, views);
   stage.route.drawn = record.integers("route", 1);
   stage.geometry = {record.integers("window", 2 * kWindowFields), record.per_channel("fill")};
+  stage.geometry.surround = record.per_channel("surround");
   read_colors(call, record, false);
   read_blur(call, record);
   stage.detour.drawn = record.integers("detour", 1);
   read_warp(call, record);
   read_policy(call, record);
   read_tones(call, record);
+  read_resize_once(call);
   read_colors(call, record, true);
-  const DeviceArray workspace = place_canvases(call, Workspace(call.workspace(rest)));
+  const DeviceArray workspace = place_canvases(call, Workspace(call.workspace(rest, views - 1)));
 
   // Each route has launches of its own, so that within a kernel the way to read is a constant.
   const std::vector<Images> sources = read_sources(call);
@@ -211,11 +248,15 @@ cudaError_t augment_pass(cudaStream_t stream, ffi::Dictionary attributes, ffi::A
     if (const cudaError_t status = run_stage(stream, stage, workspace)) return status;
     ++stage.route.number;
   }
+  if (stage.detour.kind == Detour::kResizeOnce) return run_resized(stream, stage, workspace);
   if (stage.detour.kind == Detour::kPolicy) return run_policy(stream, stage);
   return stage.detour.kind == Detour::kTones ? run_tones(stream, stage) : cudaSuccess;
 }
 
+constexpr auto augment_views = augment_pass;
+
 JAXOPS_HANDLER(augment_pass, bind_image_and_more());
+JAXOPS_HANDLER(augment_views, bind_image_and_more());
 
 }  // namespace
 }  // namespace jaxops

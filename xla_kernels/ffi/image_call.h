@@ -39,8 +39,10 @@ struct ImageCall {
     return array_of(buffer);
   }
 
-  DeviceArray workspace(ffi::RemainingRets rest) const {
-    return rest.empty() ? DeviceArray{} : floats(*required(rest.get<ffi::AnyBuffer>(0)));
+  // It follows that many further results.
+  DeviceArray workspace(ffi::RemainingRets rest, size_t results = 0) const {
+    if (rest.size() <= results) return {};
+    return floats(*required(rest.get<ffi::AnyBuffer>(results)));
   }
 
   int64_t batch_rank, images;

@@ -7,6 +7,7 @@
 #include "kernels/augment/stage.h"
 #include "kernels/compression/compression.h"
 #include "kernels/mix.h"
+#include "kernels/remap.h"
 #include "kernels/space_to_batch/space_to_batch.h"
 
 namespace jaxops {
@@ -76,6 +77,8 @@ constexpr std::pair<const char*, int> kSharedConstants[] = {
     {"max blurred side", augment::kMaxBlurredSide},
     {"max radius", augment::kMaxRadius},
     {"max adjustments", augment::kMaxAdjustments},
+    {"max views", augment::kMaxViews},
+    {"remap warp floats", kRemapWarpFloats},
     {"max turns", augment::kMaxTurns},
     {"workspace alignment", kWorkspaceAlignment},
     {"patch rows", augment::kPatchRows},

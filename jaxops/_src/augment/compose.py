@@ -1,7 +1,8 @@
-"""Compose: the checks of a pipeline's inputs, and the way from a batch to one image and back."""
+"""Compose, and the way from a batch to one image and back."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,26 +11,22 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxops._src.arguments import (
-    FLOAT_DTYPES,
-    ArrayLike,
-    HostOrDevice,
-    as_array,
-    as_dtype,
-    as_int,
-    as_int32,
-    as_real_array,
-    concrete,
-)
-from jaxops._src.augment import runner
-from jaxops._src.augment.draws import Draws, is_key, typed_key
+from jaxops._src.arguments import FLOAT_DTYPES, ArrayLike, HostOrDevice, as_dtype, concrete
+from jaxops._src.augment import application, inputs, runner
+from jaxops._src.augment.draws import Draws
+from jaxops._src.augment.folding import fold_resizes
+from jaxops._src.augment.form import FLOAT32
 from jaxops._src.augment.program import Canvas, Program
 from jaxops._src.augment.steps import checks
 from jaxops._src.augment.steps.colors import record_adjustment
 from jaxops._src.augment.steps.containers import Container, Transform
 from jaxops._src.augment.steps.span import Span
 from jaxops._src.augment.steps.step import Step
-from jaxops._src.geometry.sizes import check_sides, sides_of
+from jaxops._src.augment.targets.bundle import Bundle, take_apart
+from jaxops._src.augment.targets.geometry import geometry_of
+from jaxops._src.augment.targets.points import all_bounds, matrix_of
+from jaxops._src.augment.targets.wrappers import HOW_TO_PASS_TARGETS, Boxes, is_wrapper
+from jaxops._src.geometry.sizes import sides_of
 from jaxops._src.image import TOP_LEVELS, Image
 from jaxops._src.mistakes import FAR_ABOVE_ONE, brightest, warn, warn_of_other_layout
 from jaxops._src.primitive import map_examples
@@ -100,59 +97,62 @@ class Compose(Container):
                 raise TypeError(f"Compose: dtype must be a float after Normalize, got {dtype}")
 
     def __call__(
-        self, key: Array | None, images: ArrayLike | None = None, sizes: ArrayLike | None = None
-    ) -> Array:
-        """Augments one image, or a batch.
+        self, key: Array | None, images: Any = None, sizes: ArrayLike | None = None
+    ) -> Any:
+        """Augments one image or a batch, with any targets. The result is of the same kind.
 
         Args:
             key: A PRNG key, or one for each image. Inside `shard_map`, each shard needs its own.
                 It may be None if no step draws.
             images: uint8, uint16 or float, `[H, W, C]` or `[N, H, W, C]`, or with channels first.
+                Or a `Video`. Or a dict with either under "image": each `Mask`, `Boxes`,
+                `Keypoints`, `Image` and `Video` in it follows along, and all else passes through.
             sizes: Each image's true height and width, if they are padded at the bottom and right.
         """
-        if images is None:
-            raise TypeError("Compose: write view(key, images), with None for key if no step draws")
-        if is_key(images) and not is_key(key):
-            raise TypeError("Compose: the key comes first: write view(key, images)")
-        array = self._checked_images(images)
-        shape = self._checked_shape(array.shape)
-        run = self._compiled(_sample_and_apply)
-        result = run(self, self._as_keys(key, shape), array, self._as_sizes(sizes, shape))
-        self._warn_of_values(array)
-        return result
+        inputs.check_order(key, images)
+        bundle, put_together = self._take_apart(images)
+        self._check_boxes(bundle.boxes)
+        keys, sizes = self._as_keys(key, bundle.shape), self._as_sizes(sizes, bundle.shape)
+        result = self._compiled(_sample_and_apply)(self, keys, bundle, sizes)
+        self._warn_of_values(bundle.image.data)
+        return put_together(result)
 
-    def sample(
-        self, key: Array | None, shape: Sequence[int], sizes: ArrayLike | None = None
-    ) -> Any:
+    def sample(self, key: Array | None, shape: Any, sizes: ArrayLike | None = None) -> Any:
         """Draws the parameters that a call on images of `shape` would use.
+
+        `shape` may also be the dict or the `Video` of that call. `RandomIoUCrop` needs the dict.
 
         Returns:
             `{"sizes": sizes, "steps": a tuple with a dict of arrays for each step}`. For a batch,
             every array has a first axis for the images.
         """
-        shape = self._checked_shape(shape)
-        return self._drawn(self._as_keys(key, shape), shape, self._as_sizes(sizes, shape))
+        shape, boxes = self._shape_and_boxes(shape)
+        self._check_boxes(boxes)
+        return self._drawn(self._as_keys(key, shape), shape, self._as_sizes(sizes, shape), boxes)
 
-    def apply(self, params: Any, images: ArrayLike) -> Array:
-        """Augments images with parameters from `sample`, which may have been edited."""
-        array = self._checked_images(images)
-        shape = self._checked_shape(array.shape)
-        if not isinstance(params, dict) or set(params) != {"sizes", "steps"}:
-            raise TypeError(f"Compose: params must come from sample, got {params!r:.80}")
-        sizes = self._as_sizes(params["sizes"], shape)
-        expected = jax.eval_shape(lambda: self.sample(jax.random.key(0), shape, sizes))
-        steps = _as_params(params["steps"], expected["steps"])
-        result = self._compiled(_apply)(self, {"sizes": sizes, "steps": steps}, array)
-        self._warn_of_values(array)
-        if sizes is None:
-            self._warn_of_misfit(steps, shape)
-        return result
+    def apply(self, params: Any, images: Any) -> Any:
+        """Augments images and any targets with parameters from `sample`, which may be edited."""
+        bundle, put_together = self._take_apart(images)
+        params = self._as_params(params, bundle.shape)
+        result = self._compiled(_apply)(self, params, bundle)
+        self._warn_of_values(bundle.image.data)
+        if params["sizes"] is None:
+            self._warn_of_misfit(params["steps"], bundle.shape)
+        return put_together(result)
+
+    def matrix(self, params: Any, shape: Any) -> Array:
+        """For each image, the float32 `[3, 3]` matrix that takes (x, y, 1) from source to result.
+
+        Its inverse maps predictions back. `params` and `shape` are as in `apply` and `sample`.
+        """
+        shape, _ = self._shape_and_boxes(shape)
+        return self._compiled(_matrix, 2)(self, self._as_params(params, shape), shape)
 
     def explain(
         self, shape: Sequence[int], dtype: DTypeLike = jnp.uint8, *, sizes: bool = False
     ) -> str:
         """The plan for such images, with a line for each pass. `sizes` says they are padded."""
-        shape = self._checked_shape(shape)[-3:]
+        shape = inputs.as_shape(shape, self._channels_first)[-3:]
         if self.value_range is not None and dtype is jnp.uint8:
             dtype = jnp.float32  # The default can't be meant.
         lines: list[str] = []
@@ -160,7 +160,7 @@ class Compose(Container):
         def plan(image: Array) -> None:
             self._checked_images(image)
             size = self._as_sizes(sides_of(shape, self._channels_first) if sizes else None, shape)
-            program = self._program(self.sample(jax.random.key(0), shape, size), image)
+            program = self._program(self._drawn(jax.random.key(0), shape, size), image)
             lines.append(runner.explain(program, self._result_dtype(image)))
 
         jax.eval_shape(plan, jax.ShapeDtypeStruct(shape, as_dtype("Compose", "dtype", dtype)))
@@ -170,11 +170,11 @@ class Compose(Container):
     def _channels_first(self) -> bool:
         return self.channel_axis == -3
 
-    def _compiled(self, run: Callable[..., Array]) -> Callable[..., Array]:
+    def _compiled(self, run: Callable[..., Any], *static: int) -> Callable[..., Any]:
         """Makes an eager call one program, unless that would freeze the state of a function."""
         if any(step._runs_user_code or step._draws_with_user_code for step in self._nested()):
             return run
-        return jax.jit(run, static_argnums=0, inline=True)
+        return jax.jit(run, static_argnums=(0, *static), inline=True)
 
     def _normalizes(self) -> bool:
         return any(step._leaves_unit_scale for step in self._nested())
@@ -182,19 +182,53 @@ class Compose(Container):
     def _word_count(self) -> int:
         return sum(step._words for step in self._nested())
 
-    def _drawn(self, key: Array, shape: tuple[int, ...], sizes: HostOrDevice | None) -> Any:
+    def _drawn(
+        self, key: Array, shape: tuple[int, ...], sizes: Any, boxes: Sequence[Boxes] = ()
+    ) -> Any:
         if any(step._draws_with_user_code for step in self._nested()):
-            return _sample(self, key, shape, sizes)
-        return jax.jit(_sample, static_argnums=(0, 2), inline=True)(self, key, shape, sizes)
+            return _sample(self, key, shape, sizes, boxes)
+        return jax.jit(_sample, static_argnums=(0, 2), inline=True)(self, key, shape, sizes, boxes)
 
-    def _checked_images(self, images: ArrayLike) -> HostOrDevice:
+    def _draw_one(
+        self, key: Array, shape: tuple[int, ...], size: Array | None, boxes: Sequence[Boxes]
+    ) -> Any:
+        """One image's parameters for the steps."""
+        canvas = self._canvas(shape, size)
+        may_differ = size is not None or any(step._draws_size for step in self._nested())
+        if may_differ and (last := self._after(canvas)).is_ragged:
+            raise checks.size_not_fixed("no step", last)
+        if boxes and any(step._looks_at_boxes for step in self._nested()):
+            canvas = canvas._replace(boxes=all_bounds(boxes, canvas.size))
+        # One draw for all the steps: each more would add a hash to compile.
+        words = jax.random.bits(key, (self._word_count(),), jnp.uint32)
+        return self._sample(Draws(words), canvas)["steps"]
+
+    def _take_apart(self, given: Any) -> tuple[Bundle, Callable[[Bundle], Any]]:
+        return take_apart(given, self._checked_images, self._channels_first)
+
+    def _shape_and_boxes(self, given: Any) -> tuple[tuple[int, ...], list[Boxes]]:
+        if not (isinstance(given, Mapping) or is_wrapper(given)):
+            return inputs.as_shape(given, self._channels_first), []
+        bundle, _ = self._take_apart(given)
+        return bundle.shape, bundle.boxes
+
+    def _check_boxes(self, boxes: Sequence[Boxes]) -> None:
+        if not boxes and (step := next((x for x in self._nested() if x._looks_at_boxes), None)):
+            raise ValueError(
+                f"{step._name}: it needs boxes. Write {HOW_TO_PASS_TARGETS}, and give sample that "
+                "dict in place of a shape."
+            )
+
+    def _checked_images(self, images: ArrayLike, has_color: bool = True) -> HostOrDevice:
         picture = Image("Compose", images, _INTEGERS)
+        if not has_color:
+            return picture.array
         if self.value_range is not None and picture.dtype in TOP_LEVELS:
             raise TypeError(
                 f"Compose: value_range is for float images, got {picture.dtype}, whose levels "
                 "stand for 0..1. For a result on another scale, end with a Normalize."
             )
-        if len(picture.shape) in (3, 4):
+        if len(picture.shape) in (3, 4, 5):
             warn_of_other_layout("Compose", picture.shape, self._channels_first)
         return picture.array
 
@@ -217,120 +251,66 @@ class Compose(Container):
             warn(f"Compose: {misfit}. Were the parameters sampled for another shape?")
 
     def _as_keys(self, key: Any, shape: tuple[int, ...]) -> Array:
-        if key is None:
-            if drawing := next((step for step in self._nested() if step._words), None):
-                raise TypeError(
-                    f"Compose: key must be a JAX PRNG key, since {drawing._name} draws, got None"
-                )
-            return jax.random.key(0)
-        if not is_key(key):
-            raise TypeError(
-                f"Compose: key must be a JAX PRNG key, as in view(key, images), got {key!r:.80}"
-            )
-        key = typed_key(key)
-        if key.shape not in [(), shape[:-3]]:
-            raise ValueError(
-                f"Compose: key must be one key, or one for each image of {shape}, "
-                f"got shape {key.shape}"
-            )
-        return key
-
-    def _checked_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        if np.ndim(shape) != 1 or len(shape) not in (3, 4) or 0 in tuple(shape)[-3:]:
-            axes = "C, H, W" if self._channels_first else "H, W, C"
-            raise ValueError(
-                f"Compose: images must have shape [{axes}] or [N, {axes}], with at least one "
-                f"value each, got {shape!r:.80}"
-            )
-        *batch, _, _, _ = shape
-        shape = (*batch, *(as_int("Compose", "shape", size) for size in shape[-3:]))
-        check_sides("Compose", sides_of(shape, self._channels_first))
-        return shape
+        drawing = (step._name for step in self._nested() if step._words)
+        return inputs.as_keys(key, shape, next(drawing, None))
 
     def _as_sizes(self, sizes: ArrayLike | None, shape: tuple[int, ...]) -> HostOrDevice | None:
-        if sizes is None:
-            return None
-        if (given := as_array("Compose", "sizes", sizes)).ndim > len(shape) - 2:
-            raise ValueError(
-                f"Compose: the third argument is sizes, of shape {(*shape[:-3], 2)}, got shape "
-                f"{given.shape}. For masks, draw params = view.sample(key, images.shape), and "
-                "apply them to the images and, with a pipeline of their own, to the masks."
-            )
-        array, sides = (
-            as_int32("Compose", "sizes", given),
-            sides_of(shape, self._channels_first),
-        )
-        if array.shape != (*shape[:-3], 2):
-            raise ValueError(
-                f"Compose: sizes must have shape {(*shape[:-3], 2)}, a height and a width for each "
-                f"image of {shape}, got shape {array.shape}"
-            )
-        known = concrete(array)
-        if known is not None and (wrong := ((known < 1) | (known > sides)).any(-1)).any():
-            raise ValueError(
-                f"Compose: sizes must be from 1 to the padded size, {sides}, got {known[wrong][0]}"
-            )
-        return array
+        return inputs.as_sizes(sizes, shape, self._channels_first)
+
+    def _as_params(self, params: Any, shape: tuple[int, ...]) -> Any:
+        if not isinstance(params, dict) or set(params) != {"sizes", "steps"}:
+            raise TypeError(f"Compose: params must come from sample, got {params!r:.80}")
+        sizes = self._as_sizes(params["sizes"], shape)
+        expected = jax.eval_shape(lambda: self._drawn(jax.random.key(0), shape, sizes))
+        return {"sizes": sizes, "steps": inputs.as_params(params["steps"], expected["steps"])}
 
     def _canvas(self, shape: tuple[int, ...], size: Array | None) -> Canvas:
         sides = sides_of(shape, self._channels_first)
         canvas = Canvas(sides, shape[self.channel_axis], self._channels_first)
         if size is None:
             return canvas
-        return canvas._replace(size=jnp.clip(size, 1, np.array(sides, np.int32)), padded_size=sides)
+        size = jnp.clip(size, 1, np.array(sides, np.int32))
+        return canvas._replace(size=size, largest_size=sides)
 
-    def _result_dtype(self, image: Array) -> np.dtype:
+    def _result_dtype(self, image: Any) -> np.dtype:
         default = jnp.float32 if self._normalizes() else image.dtype
         return jax.dtypes.canonicalize_dtype(default if self.dtype is None else self.dtype)
 
-    def _program(self, params: Any, image: Array) -> Program:
+    def _program(self, params: Any, image: Any, frame: Array | None = None) -> Program:
         value_range = None if self.value_range == (0, 1) else self.value_range
-        program = Program(self._canvas(image.shape, params["sizes"]), image.dtype, value_range)
+        canvas = self._canvas(image.shape, params["sizes"])
+        program = Program(canvas, image.dtype, value_range, frame)
         self._record(program, params)
         if value_range and not (self._normalizes() or self._result_dtype(image) in TOP_LEVELS):
             _BackToRange(value_range)._record(program, {})
+        fold_resizes(program)
         return program
 
 
-def _as_params(steps: Any, expected: Any) -> Any:
-    """The steps' parameters in the dtypes that they are drawn in."""
-
-    def checked(path: Any, like: jax.ShapeDtypeStruct, value: Any) -> HostOrDevice:
-        name = f"params['steps']{jax.tree_util.keystr(path)}"
-        convert = {"i": as_int32, "f": as_real_array}.get(like.dtype.kind, as_array)
-        array = convert("Compose", name, value)
-        if array.shape != like.shape:
-            raise ValueError(f"Compose: {name} must have shape {like.shape}, got {array.shape}")
-        return array.astype(like.dtype)
-
-    try:
-        jax.tree.map(lambda *_: None, expected, steps)
-    except ValueError as error:
-        raise ValueError(f"Compose: params must be this pipeline's, but: {error!s:.200}") from None
-    return jax.tree.map_with_path(checked, expected, steps)
+def key_for_each_image(key: Array, shape: tuple[int, ...]) -> Array:
+    return key if key.shape == shape[:-3] else jax.random.split(key, shape[0])
 
 
-def _sample(view: Compose, key: Array, shape: tuple[int, ...], sizes: Any) -> Any:
-    def one_image(key: Array, size: Array | None) -> Any:
-        canvas = view._canvas(shape, size)
-        if size is not None and (last := view._after(canvas)).is_ragged:
-            raise checks.size_not_fixed("no step", last)
-        # One draw for all the steps: each more would add a hash to compile.
-        words = jax.random.bits(key, (view._word_count(),), jnp.uint32)
-        return {"sizes": size, **view._sample(Draws(words), canvas)}
+def _sample(
+    view: Compose, key: Array, shape: tuple[int, ...], sizes: Any, boxes: Sequence[Boxes]
+) -> Any:
+    def one_image(key: Array, size: Array | None, own_boxes: Sequence[Boxes]) -> Any:
+        return {"sizes": size, "steps": view._draw_one(key, shape, size, own_boxes)}
 
-    keys = key if key.shape == shape[:-3] else jax.random.split(key, shape[0])
-    return map_examples(one_image, len(shape) - 3, keys, sizes)
+    return map_examples(one_image, len(shape) - 3, key_for_each_image(key, shape), sizes, boxes)
 
 
-def _apply(view: Compose, params: Any, images: Array) -> Array:
-    def one_image(image: Array, own: Any) -> Array:
-        image = jnp.asarray(image)
-        program = view._program(own, image)
-        return runner.run(program, image, own["sizes"], view._result_dtype(image))
-
-    return map_examples(one_image, images.ndim - 3, images, params)
+def _apply(view: Compose, params: Any, bundle: Bundle) -> Bundle:
+    return map_examples(partial(application.apply, view), len(bundle.shape) - 3, bundle, params)
 
 
-def _sample_and_apply(view: Compose, key: Array, images: Array, sizes: Array | None) -> Array:
-    return _apply(view, view._drawn(key, images.shape, sizes), images)
+def _sample_and_apply(view: Compose, key: Array, bundle: Bundle, sizes: Array | None) -> Bundle:
+    return _apply(view, view._drawn(key, bundle.shape, sizes, bundle.boxes), bundle)
+
+
+def _matrix(view: Compose, params: Any, shape: tuple[int, ...]) -> Array:
+    def one_image(own: Any, _: Array) -> Array:
+        return matrix_of(geometry_of(view._program(own, jax.ShapeDtypeStruct(shape[-3:], FLOAT32))))
+
+    # A pipeline may have no parameter to give the batch's size.
+    return map_examples(one_image, len(shape) - 3, params, jnp.zeros(shape[:-3], bool))

@@ -55,11 +55,10 @@ class Draws:
         return _fractions(self.words(len(chances))) < chances
 
     def uniform(self, low: float, high: float) -> Array:
-        fraction = self._fraction()
-        if low == high:
-            return jnp.float32(low)
-        value = (fraction + np.float32(low / (high - low))) * np.float32(high - low)
-        return jnp.clip(value, np.float32(low), np.float32(high))
+        return _between(low, high, self._fraction())
+
+    def uniforms(self, low: float, high: float, count: int) -> Array:
+        return _between(low, high, _fractions(self.words(count)))
 
     def below(self, limits: Array | np.ndarray) -> Array:
         """An integer from 0 up to each of a vector of limits."""
@@ -78,6 +77,13 @@ class Draws:
 
     def _fraction(self) -> Array:
         return _fractions(self.words(1)[0])
+
+
+def _between(low: float, high: float, fractions: Array) -> Array:
+    if low == high:
+        return jnp.full(fractions.shape, low, jnp.float32)
+    values = (fractions + np.float32(low / (high - low))) * np.float32(high - low)
+    return jnp.clip(values, np.float32(low), np.float32(high))
 
 
 def _fractions(words: Array) -> Array:

@@ -41,6 +41,8 @@ class StageForm(NamedTuple):
             then computes on three throughout, which are equal where they stand for one.
         value_range: What the first source's floats span, if not 0..1.
         canvas_dtype: How kernels store the canvas for a detour, or None if they need no copy.
+        resizes_once: Whether kernels draw a canvas for the images that need a mean or are blurred,
+            so as not to resize them again for that.
         radii: The largest among the blurs.
         warps: The interpolation of each kind of warp, and whether it clips.
         tones: Names in `TONE_OPS`.
@@ -54,6 +56,7 @@ class StageForm(NamedTuple):
     value_range: tuple[float, float] | None
     routes: tuple[Route, ...]
     canvas_dtype: np.dtype | None
+    resizes_once: bool
     before: Groups
     radii: tuple[int, int] | None
     warps: tuple[tuple[str, bool], ...]

@@ -24,8 +24,8 @@ from jaxops._src.arguments import (
 )
 from jaxops._src.augment.draws import QUANTILES, Draws, is_key, typed_key
 from jaxops._src.augment.mix import MAX_ROW, has_partner, mix_p, partners
+from jaxops._src.augment.options import Options
 from jaxops._src.augment.steps import checks
-from jaxops._src.augment.steps.step import Options
 from jaxops._src.geometry.sizes import sides_of
 from jaxops._src.image import Image
 from jaxops._src.mistakes import warn_of_other_layout

@@ -8,13 +8,23 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxops._src.color.adjustments import Adjustment
 from jaxops._src.color.kinds import KINDS
 from jaxops._src.geometry.filters import Filter
+from jaxops._src.geometry.window import pair
 from jaxops._src.image import TOP_LEVELS, check_levels
+
+
+def where(on: Array | None, new: Any, old: Any) -> Any:
+    """`new` where `on` is true or None, over pytrees."""
+    if on is None:
+        return new
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(on, a, b), new, old)
 
 
 class Canvas(NamedTuple):
@@ -22,13 +32,19 @@ class Canvas(NamedTuple):
 
     Attributes:
         size: Their height and width. For images of unequal sizes, one's own, as an array.
-        padded_size: For those, the height and width of their array, until a step changes the size.
+        largest_size: For those, a height and a width that none exceeds, if that is known.
+        drawn_by: The name of the step that last drew their size, until one fixes it.
+        may_zoom_out: False from a drawn resize or zoom until the size is fixed.
+        boxes: One image's, while parameters are drawn for a pipeline that looks at them.
     """
 
     size: Any
     channels: int
     channels_first: bool
-    padded_size: tuple[int, int] | None = None
+    largest_size: tuple[int, int] | None = None
+    drawn_by: str | None = None
+    may_zoom_out: bool = True
+    boxes: Any = None
 
     @property
     def is_ragged(self) -> bool:
@@ -43,7 +59,20 @@ class Canvas(NamedTuple):
         return None if self.is_ragged else self.shape
 
     def resized(self, size: Any) -> "Canvas":
-        return self._replace(size=size, padded_size=None)
+        return self._replace(size=size, largest_size=None, drawn_by=None, may_zoom_out=True)
+
+    def unfixed(self) -> "Canvas":
+        """The same images, as if their sizes could differ."""
+        if self.is_ragged:
+            return self
+        return self._replace(size=np.array(self.size, np.int32), largest_size=self.size)
+
+    @staticmethod
+    def union(canvases: Sequence["Canvas"]) -> "Canvas":
+        """What branches give together, if they leave the size open. It has the first one's size."""
+        drawn = next((canvas for canvas in canvases if canvas.drawn_by), canvases[0])
+        may_zoom_out = all(canvas.may_zoom_out for canvas in canvases)
+        return drawn._replace(size=canvases[0].size, may_zoom_out=may_zoom_out)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +84,17 @@ class Flip:
 
 @dataclasses.dataclass(frozen=True)
 class Crop:
-    """Its value is the corner. With no `edge` to pad by, it must lie within the image."""
+    """Its value is the corner. With no `edge` to pad by, it must lie within the image.
+
+    Attributes:
+        zooms_out: Whether it is padding that a resize may follow in the same window.
+        keeps_only_centred: Whether a box whose centre it cuts off turns invalid.
+    """
 
     edge: str | None = None
     fill: tuple[float, ...] = (0,)
+    zooms_out: bool = False
+    keeps_only_centred: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,9 +156,18 @@ class Call:
     """Its value is a function from a float32 image to another."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Cull:
+    """Makes small boxes invalid, and leaves pixels alone. Its value is the size to measure at."""
+
+    min_size: float
+    min_area: float
+    min_visibility: float
+
+
 # Those that read all over an image, which is first drawn on a canvas for them.
 Detour: TypeAlias = Project | Tone | Policy
-Operation: TypeAlias = Flip | Crop | Resize | Recolor | Blur | Detour | Call
+Operation: TypeAlias = Flip | Crop | Resize | Recolor | Blur | Detour | Call | Cull
 
 
 class Branch(NamedTuple):
@@ -161,10 +206,11 @@ class Instruction(NamedTuple):
 
 
 class Traced(NamedTuple):
-    """An instruction's values, and the size of the image that it gets."""
+    """An instruction's values, and the sizes of the image that it gets and that it gives."""
 
     values: tuple[Any, ...]
     size: Any
+    new_size: Any
 
 
 class _Step(Protocol):
@@ -179,15 +225,22 @@ class Program:
 
     Attributes:
         canvas: What the next step gets.
+        source: What the first one got.
+        frame: The image's place in its clip, or None.
         source_dtype: That of the user's images, whatever lies between stages.
         traced: By the instruction's number.
         conditions: Whether the image takes a path, as a traced bool. None for the empty path.
     """
 
     def __init__(
-        self, canvas: Canvas, source_dtype: np.dtype, value_range: tuple[float, float] | None
+        self,
+        canvas: Canvas,
+        source_dtype: np.dtype,
+        value_range: tuple[float, float] | None = None,
+        frame: Array | None = None,
     ) -> None:
-        self.canvas = canvas
+        self.canvas = self.source = canvas
+        self.frame = frame
         self.source_dtype = source_dtype
         self.value_range = value_range
         self.instructions: list[Instruction] = []
@@ -227,12 +280,14 @@ class Program:
         elif self.value_range is not None:
             check_levels(op, name, values, "images with a value_range", "Bring it to that scale")
 
-    def add(self, step: _Step, operation: Operation, *values: Any) -> None:
+    def add(self, step: _Step, operation: Operation, *values: Any, drawn_size: Any = None) -> None:
         before, self.canvas = self.canvas, step._after(self.canvas)
+        if drawn_size is not None:
+            self.canvas = self.canvas._replace(size=drawn_size)
         shapes = before.static_shape, self.canvas.static_shape
         number = len(self.instructions)
         self.instructions.append(Instruction(number, step._name, operation, *shapes, self._path))
-        self.traced.append(Traced(values, before.size))
+        self.traced.append(Traced(values, before.size, self.canvas.size))
         match operation:
             case Call():
                 self._is_in_unit_range = False
@@ -243,13 +298,20 @@ class Program:
         """Yields each index. What is recorded until the next runs only where that one is true."""
         choice, path, canvas = len(self.conditions), self._path, self.canvas
         reached, was_in_range, stays_in_range = self.conditions[path], self._is_in_unit_range, True
+        results = []
         for arm, is_taken in enumerate(taken):
             self._path = (*path, Branch(choice, arm))
             self.conditions[self._path] = is_taken if reached is None else reached & is_taken
             self.canvas, self._is_in_unit_range = canvas, was_in_range
             yield arm
             stays_in_range &= self._is_in_unit_range
+            results.append(self.canvas)
         self._path, self._is_in_unit_range = path, stays_in_range
+        if self.canvas.is_ragged:
+            size = pair(canvas.size)
+            for is_taken, result in zip(taken, results, strict=True):
+                size = jnp.where(is_taken, result.size, size)
+            self.canvas = Canvas.union(results)._replace(size=size)
 
     @contextlib.contextmanager
     def when(self, on: Array) -> Iterator[None]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxops._src.arguments import as_int
 from jaxops._src.augment.compose import Compose
+from jaxops._src.augment.multi_view import MultiView
 from jaxops._src.augment.steps.blur import GaussianBlur
 from jaxops._src.augment.steps.colors import (
     ColorJitter,
@@ -17,7 +18,14 @@ from jaxops._src.augment.steps.colors import (
     RandomSolarize,
 )
 from jaxops._src.augment.steps.containers import RandomApply, RandomChoice
-from jaxops._src.augment.steps.crops import CenterCrop, RandomCrop
+from jaxops._src.augment.steps.crops import CenterCrop, FixedSizeCrop, RandomCrop
+from jaxops._src.augment.steps.detection import SanitizeBoundingBoxes
+from jaxops._src.augment.steps.drawn_sizes import (
+    RandomResize,
+    RandomShortestSize,
+    RandomSizeCrop,
+    ScaleJitter,
+)
 from jaxops._src.augment.steps.flips import RandomHorizontalFlip
 from jaxops._src.augment.steps.noise import Cutout, RandomErasing
 from jaxops._src.augment.steps.policies import AutoAugment, RandAugment, TrivialAugmentWide
@@ -56,6 +64,11 @@ def _as_fill(op: str, normalize: Normalize) -> tuple[float, ...]:
 
 def _tenth(op: str, size: int) -> int:
     return as_int(op, "size", size) // 10 | 1
+
+
+def _scaled(op: str, size: int, usual_size: int, *lengths: int) -> list[int]:
+    """The source's lengths, in proportion to `size`."""
+    return [max(round(x * as_int(op, "size", size) / usual_size), 1) for x in lengths]
 
 
 def imagenet_train(
@@ -122,7 +135,7 @@ def simclr(
     mean: Any = None,
     std: Any = None,
     **options: Any,
-) -> tuple[Compose, Compose]:
+) -> MultiView:
     """SimCLR's two views, which are alike. `strength` scales the jitter.
 
     They stay on the 0..1 scale unless there is a `mean` or a `std`.
@@ -135,7 +148,7 @@ def simclr(
     if mean is not None or std is not None:
         steps.append(Normalize(0 if mean is None else mean, 1 if std is None else std))
     view = Compose(steps, **options)
-    return view, view
+    return MultiView([view, view])
 
 
 def byol(
@@ -145,7 +158,7 @@ def byol(
     mean: Any = _MEAN,
     std: Any = _STD,
     **options: Any,
-) -> tuple[Compose, Compose]:
+) -> MultiView:
     """BYOL's two views.
 
     From google-deepmind/deepmind-research, byol/utils/augmentations.py and dataset.py.
@@ -153,9 +166,11 @@ def byol(
     crop = RandomResizedCrop(size, interpolation=interpolation, antialias=False)
     shared = [crop, _FLIP, *_colors(0.4, 0.2, 0.1, convention="tf")]
     kernel_size = _tenth("byol", size)
-    return (
-        Compose([*shared, GaussianBlur(kernel_size), Normalize(mean, std)], **options),
-        Compose([*shared, _blur(kernel_size, 0.1), _SOLARIZE, Normalize(mean, std)], **options),
+    return MultiView(
+        [
+            Compose([*shared, GaussianBlur(kernel_size), Normalize(mean, std)], **options),
+            Compose([*shared, _blur(kernel_size, 0.1), _SOLARIZE, Normalize(mean, std)], **options),
+        ]
     )
 
 
@@ -167,7 +182,7 @@ def moco_v3(
     mean: Any = _MEAN,
     std: Any = _STD,
     **options: Any,
-) -> tuple[Compose, Compose]:
+) -> MultiView:
     """MoCo v3's two views. `crop_min` is the least share of the area that a crop has.
 
     From facebookresearch/moco-v3, main_moco.py.
@@ -176,12 +191,16 @@ def moco_v3(
         RandomResizedCrop(size, (crop_min, 1), interpolation=interpolation),
         *_colors(0.4, 0.2, 0.1),
     ]
-    return (
-        Compose([*shared, GaussianBlur(_WHOLE_GAUSSIAN), _FLIP, Normalize(mean, std)], **options),
-        Compose(
-            [*shared, _blur(_WHOLE_GAUSSIAN, 0.1), _SOLARIZE, _FLIP, Normalize(mean, std)],
-            **options,
-        ),
+    return MultiView(
+        [
+            Compose(
+                [*shared, GaussianBlur(_WHOLE_GAUSSIAN), _FLIP, Normalize(mean, std)], **options
+            ),
+            Compose(
+                [*shared, _blur(_WHOLE_GAUSSIAN, 0.1), _SOLARIZE, _FLIP, Normalize(mean, std)],
+                **options,
+            ),
+        ]
     )
 
 
@@ -196,7 +215,7 @@ def dino(
     mean: Any = _MEAN,
     std: Any = _STD,
     **options: Any,
-) -> tuple[Compose, ...]:
+) -> MultiView:
     """DINO's two global views, and then its local ones.
 
     From `DataAugmentationDINO` in facebookresearch/dino, main_dino.py.
@@ -210,10 +229,12 @@ def dino(
             [crop, _FLIP, *_colors(0.4, 0.2, 0.1), *last, Normalize(mean, std)], **options
         )
 
-    return (
-        view(size, global_scale, GaussianBlur(_WHOLE_GAUSSIAN)),
-        view(size, global_scale, _blur(_WHOLE_GAUSSIAN, 0.1), _SOLARIZE),
-        *[view(local_size, local_scale, _blur(_WHOLE_GAUSSIAN, 0.5))] * local_crops,
+    return MultiView(
+        [
+            view(size, global_scale, GaussianBlur(_WHOLE_GAUSSIAN)),
+            view(size, global_scale, _blur(_WHOLE_GAUSSIAN, 0.1), _SOLARIZE),
+            *[view(local_size, local_scale, _blur(_WHOLE_GAUSSIAN, 0.5))] * local_crops,
+        ]
     )
 
 
@@ -300,3 +321,84 @@ def cifar_autoaugment(
     cutout = Cutout([-(-side // 2) for side in crop.size])
     steps = [AutoAugment("cifar10", interpolation, fill), crop, _FLIP, normalize, cutout]
     return Compose(steps, **options)
+
+
+def segmentation(
+    size: int = 480,
+    *,
+    base_size: int | None = None,
+    interpolation: str = "bilinear",
+    mean: Any = _MEAN,
+    std: Any = _STD,
+    **options: Any,
+) -> Compose:
+    """Resizes the shorter side to 0.5 to 2 times `base_size`, flips, crops or pads, and normalises.
+
+    From `SegmentationPresetTrain` in pytorch/vision, references/segmentation/presets.py, whose
+    masks have a fill of 255. `base_size` is by default 13/12 of `size`.
+    """
+    if base_size is None:
+        (base_size,) = _scaled("segmentation", size, 480, 520)
+    base = as_int("segmentation", "base_size", base_size)
+    resize = RandomResize(max(base // 2, 1), 2 * base, interpolation)
+    return Compose([resize, _FLIP, FixedSizeCrop(size), Normalize(mean, std)], **options)
+
+
+def large_scale_jitter(
+    size: int = 1024,
+    *,
+    scale_range: Sequence[float] = (0.1, 2.0),
+    interpolation: str = "bilinear",
+    mean: Any = _MEAN,
+    std: Any = _STD,
+    **options: Any,
+) -> Compose:
+    """Scales, crops or pads with the mean colour, flips, clears tiny boxes, and normalises.
+
+    From "lsj" of `DetectionPresetTrain` in pytorch/vision, references/detection/presets.py.
+    """
+    normalize = Normalize(mean, std)
+    crop = FixedSizeCrop(size, _as_fill("large_scale_jitter", normalize))
+    jitter = ScaleJitter(crop.size[::-1], scale_range, interpolation)
+    return Compose([jitter, crop, _FLIP, SanitizeBoundingBoxes(), normalize], **options)
+
+
+def detr(
+    size: int = 1333,
+    *,
+    interpolation: str = "bilinear",
+    mean: Any = _MEAN,
+    std: Any = _STD,
+    **options: Any,
+) -> Compose:
+    """Flips, crops half the images, resizes to one of 11 scales, pads to a square, and normalises.
+
+    From facebookresearch/detr, datasets/coco.py. `size` is the limit on the longer side, and the
+    source's other lengths are in proportion to it. The padding is 0 after normalising.
+    """
+    resize = RandomShortestSize(
+        _scaled("detr", size, 1333, *range(480, 801, 32)), size, interpolation
+    )
+    shrink = RandomShortestSize(_scaled("detr", size, 1333, 400, 500, 600), None, interpolation)
+    crop = RandomSizeCrop(*_scaled("detr", size, 1333, 384, 600))
+    normalize = Normalize(mean, std)
+    pad = FixedSizeCrop(size, _as_fill("detr", normalize))
+    choice = RandomChoice([resize, Compose([shrink, crop, resize])])
+    return Compose([_FLIP, choice, pad, normalize], **options)
+
+
+def video(
+    size: int = 224,
+    *,
+    interpolation: str = "bilinear",
+    mean: Any = 0.45,
+    std: Any = 0.225,
+    **options: Any,
+) -> Compose:
+    """Resizes the shorter side to 8/7 to 10/7 of `size`, crops, flips, and normalises.
+
+    From facebookresearch/SlowFast, slowfast/datasets/utils.py, with its defaults for Kinetics.
+    """
+    least, most = _scaled("video", size, 224, 256, 320)
+    resize = RandomShortestSize(range(least, most + 1), None, interpolation, antialias=False)
+    return Compose([resize, RandomCrop(size), _FLIP, Normalize(mean, std)], **options)

@@ -2,14 +2,16 @@
 
 import functools
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxops._src.augment.form import FLOAT32
-from jaxops._src.augment.program import Blur, Instruction, Program
+from jaxops._src.augment.program import Blur, Instruction, Program, where
 from jaxops._src.augment.scheduler import (
     Apart,
     Fork,
@@ -20,8 +22,8 @@ from jaxops._src.augment.scheduler import (
     schedule,
     units_of,
 )
-from jaxops._src.augment.stage import as_unit_floats
-from jaxops._src.augment.stage_builder import Source, run_stage, where
+from jaxops._src.augment.stage import as_unit_floats, stage_p, views_p
+from jaxops._src.augment.stage_builder import BuiltStage, Source, build_stage
 from jaxops._src.geometry import blur
 from jaxops._src.image import from_unit
 
@@ -35,6 +37,44 @@ def run(program: Program, image: Array, true_size: Array | None, dtype: np.dtype
     if result.image.dtype == dtype:
         return result.image
     return from_unit(as_unit_floats(result.image, result.value_range), dtype)
+
+
+def run_views(
+    program_of: Callable[[Any], Program],
+    params: Any,
+    count: int,
+    image: Array,
+    true_size: Array | None,
+    dtype: np.dtype,
+) -> list[Array]:
+    """`params` have an axis of `count` views. A plan of one stage makes them all in one call."""
+
+    def only_stage(own: Any) -> BuiltStage | None:
+        program = program_of(own)
+        match schedule(program.instructions):
+            case [Stage(instructions)] if jnp.float64 not in (image.dtype, dtype):
+                source = Source(image, value_range=program.value_range, true_size=true_size)
+                return build_stage(program, instructions, [source])
+        return None
+
+    if count > 1 and (stage := jax.vmap(only_stage, axis_size=count)(params)):
+        static: dict[str, Any] = {"form": stage.form, "dtype": dtype, "views": count}
+        return views_p(image, stage.integers, stage.floats, batch_rank=0, **static)
+    programs = (program_of(jax.tree.map(operator.itemgetter(i), params)) for i in range(count))
+    return [run(program, image, true_size, dtype) for program in programs]
+
+
+def _run_stage(
+    program: Program,
+    instructions: Sequence[Instruction],
+    sources: Sequence[Source],
+    on: Array | None,
+    dtype: np.dtype,
+) -> Array:
+    stage = build_stage(program, instructions, sources, on)
+    first, *others = (source.image for source in sources)
+    operands = first, stage.integers, stage.floats, *others
+    return stage_p(*operands, batch_rank=0, form=stage.form, dtype=dtype)[0]
 
 
 def _run(
@@ -52,11 +92,11 @@ def _run(
             case Stage(instructions, is_optional=True):
                 paths = dict.fromkeys(instruction.path for instruction in instructions)
                 drew: Any = functools.reduce(operator.or_, map(program.conditions.get, paths))
-                image = run_stage(program, instructions, sources, drew, FLOAT32)
+                image = _run_stage(program, instructions, sources, drew, FLOAT32)
                 sources.append(Source(image, drew))
             case Stage(instructions):
                 its_dtype = dtype if unit is plan[-1] else FLOAT32
-                sources = [Source(run_stage(program, instructions, sources, on, its_dtype))]
+                sources = [Source(_run_stage(program, instructions, sources, on, its_dtype))]
             case Apart(instruction):
                 sources = [Source(_run_apart(program, instruction, *sources))]
             case Fork():
@@ -73,7 +113,7 @@ def _run_fork(
     may_skip = all(isinstance(unit, Stage) for unit in units_of([fork]))
     may_skip &= depth == 0 or on is not None
     for branch in fork.branches:
-        taken = program.conditions[instructions_of(branch[0])[0].path[: depth + 1]]
+        taken = program.conditions[instructions_of(branch[0])[-1].path[: depth + 1]]
         result = _run(program, branch, source, taken if may_skip else None, depth=depth + 1)
         results.append(Source(result.image, taken))
     return results
@@ -81,7 +121,7 @@ def _run_fork(
 
 def _run_apart(program: Program, instruction: Instruction, source: Source) -> Array:
     image = as_unit_floats(source.image, source.value_range)
-    (value,), _ = program.traced[instruction.number]
+    (value,) = program.traced[instruction.number].values
     on = program.conditions[instruction.path]
     if isinstance(instruction.operation, Blur):
         how = blur.Blur(instruction.operation.radii, program.canvas.channels_first)

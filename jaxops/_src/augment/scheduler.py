@@ -13,6 +13,7 @@ from jaxops._src.augment.program import (
     Blur,
     Call,
     Crop,
+    Cull,
     Detour,
     Flip,
     Instruction,
@@ -57,13 +58,18 @@ Plan: TypeAlias = list[Unit]
 def schedule(instructions: Sequence[Instruction], depth: int = 0) -> Plan:
     """The instructions all lie in the same `depth` branches."""
     plan: Plan = []
-    for choice, run in itertools.groupby(instructions, lambda x: _choice_at(depth, x)):
-        group = list(run)
-        if choice is not None and any(each.before != each.after for each in group):
-            _place_reshaping_choice(plan, group, depth)
-        else:
-            for instruction in group:
-                _place(plan, instruction)
+    unfixed: list[Instruction] = []  # those since the images last had one size
+    on_pixels = (each for each in instructions if not isinstance(each.operation, Cull))
+    for choice, run in itertools.groupby(on_pixels, lambda x: _choice_at(depth, x)):
+        for group in [list(run)] if choice is not None else ([each] for each in run):
+            if group[-1].after is None:
+                unfixed += group
+            elif unfixed or (choice is not None and any(x.before != x.after for x in group)):
+                _place_together(plan, unfixed, group, depth)
+                unfixed = []
+            else:
+                for instruction in group:
+                    _place(plan, instruction)
     _mark_optional(plan, depth)
     return plan
 
@@ -113,7 +119,7 @@ def _reads_place(instruction: Instruction) -> bool:
 def _can_follow(earlier: Instruction, later: Instruction) -> bool:
     """Whether one image can get both from a stage."""
     first = earlier.operation
-    pads = isinstance(first, Crop) and first.edge is not None
+    pads = isinstance(first, Crop) and first.edge is not None and not first.zooms_out
     ends_window = isinstance(first, Recolor | Blur | Detour)
     match later.operation:
         case Flip():
@@ -122,10 +128,11 @@ def _can_follow(earlier: Instruction, later: Instruction) -> bool:
             return not (
                 needs_mean(earlier) or _reads_place(earlier) or isinstance(first, Blur | Tone)
             )
-        case Crop():
+        case Crop(zooms_out=False):
             return not (pads or ends_window)
-        case Resize():
-            return not (pads or ends_window or isinstance(first, Resize))
+        case Crop() | Resize():
+            # Of the resizes before the size is fixed, folding.py leaves an image only one.
+            return not (pads or ends_window or (isinstance(first, Resize) and earlier.after))
         case Blur() | Project() | Tone() | Policy():
             return not isinstance(first, Blur | Detour)
     return not (needs_mean(later) and _sees_whole_image(earlier))
@@ -170,24 +177,28 @@ def _place(plan: Plan, new: Instruction) -> None:
     plan.append(Apart(new) if _runs_apart(new) else Stage([new]))
 
 
-def _place_reshaping_choice(plan: Plan, choice: list[Instruction], depth: int) -> None:
-    """A stage's result has one size, so it holds all of such a choice or none."""
+def _place_together(
+    plan: Plan, unfixed: list[Instruction], last: list[Instruction], depth: int
+) -> None:
+    """A stage's result has one size. So it holds all or none of the instructions that leave the
+    size open and the one that fixes it, or of a choice that changes the size."""
+    group = unfixed + last
 
     def fits(held: list[Instruction]) -> bool:
         return all(
-            _fits([*held, *choice[:i]], new)
-            and (new.before == choice[-1].after or not _sees_whole_image(new))
-            for i, new in enumerate(choice)
+            _fits([*held, *group[:i]], new)
+            and (new.before == group[-1].after or not _sees_whole_image(new))
+            for i, new in enumerate(group)
         )
 
     if plan and isinstance(plan[-1], Stage) and fits(plan[-1].instructions):
-        plan[-1].instructions.extend(choice)
+        plan[-1].instructions.extend(group)
     elif fits([]):
-        plan.append(Stage(choice))
+        plan.append(Stage(group))
     else:
-        arms = itertools.groupby(choice, lambda x: x.path[depth])
+        arms = itertools.groupby(last, lambda x: x.path[depth])
         # The stage after the fork gathers its branches.
-        plan += [Fork([schedule(list(arm), depth + 1) for _, arm in arms]), Stage([])]
+        plan += [Fork([schedule([*unfixed, *arm], depth + 1) for _, arm in arms]), Stage([])]
 
 
 def _mark_optional(plan: Plan, depth: int) -> None:

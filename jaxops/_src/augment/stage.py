@@ -5,7 +5,7 @@ record has these fields, where the stage needs them:
 
     window                     see `Window`
     route                      an index of `StageForm.routes`, or -1 if the result won't be read
-    fill                       of constant padding
+    fill, surround             of constant padding, and of the window's box outside the image
     parameter0, parameter1...  of the colour adjustments, before the blur or detour, then after it
     order_before, order_after  for each turn on that side, the index of an adjustment, or -1
     sigma, radii               of the blur
@@ -23,7 +23,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxops._src.augment.form import FLOAT32, Groups, Route, StageForm
 from jaxops._src.augment.policy import run_policy
@@ -62,7 +62,7 @@ def _read(sources: Sequence[Array], record: dict[str, Array], form: StageForm) -
 
     def by(way: Route) -> Array:
         how = Resampling(form.canvas, form.channels_first, way.filter, way.edge)
-        values, is_padding = resample(image, record["window"], how, FLOAT32)
+        values, is_padding = resample(image, record["window"], how, FLOAT32, record.get("surround"))
         if form.grey_as_rgb:
             values = jnp.broadcast_to(values, (form.canvas[0], 3, form.canvas[1]))
         values = clip_to_unit(values) if way.clip else values
@@ -177,4 +177,31 @@ stage_p = Op(
     result_types=_result_types,
     kernel_call=kernel_call,
     jvp=_tangents,
+)
+
+
+def _views_reference(
+    source: Array, integers: Array, floats: Array, *, views: int, **static: Any
+) -> list[Array]:
+    # Under vmap, every view would have its own float copy of the source.
+    results = lax.map(lambda own: _reference(source, *own, **static)[0], (integers, floats))
+    return list(jnp.unstack(results))
+
+
+def _views_types(*operands: Any, views: int, **static: Any) -> list[jax.ShapeDtypeStruct]:
+    return _result_types(*operands, **static) * views
+
+
+def _views_tangents(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> list[Any]:
+    return views_p.reference_tangents(primals, tangents, for_derivatives=True, **params)
+
+
+# Several views of one source, by one form. The record has a row for each, and each is a result.
+views_p = Op(
+    "augment_views",
+    reference=_views_reference,
+    result_types=_views_types,
+    kernel_call=kernel_call,
+    arrays=3,
+    jvp=_views_tangents,
 )

@@ -1,6 +1,9 @@
 """Folds a stage's instructions into its form and one image's record."""
 
+import dataclasses
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +16,7 @@ from jaxops._src.augment.form import FLOAT32, PolicyForm, Route, StageForm
 from jaxops._src.augment.program import (
     Blur,
     Crop,
+    Detour,
     Flip,
     Instruction,
     Policy,
@@ -21,9 +25,10 @@ from jaxops._src.augment.program import (
     Recolor,
     Resize,
     Tone,
+    where,
 )
 from jaxops._src.augment.record import pack
-from jaxops._src.augment.stage import stage_p
+from jaxops._src.augment.scheduler import needs_mean
 from jaxops._src.color.adjustments import Adjustment
 from jaxops._src.geometry.filters import NEAREST
 from jaxops._src.geometry.projection import inverse
@@ -49,11 +54,14 @@ class Source(NamedTuple):
     true_size: Array | None = None
 
 
-def where(on: Array | None, new: Any, old: Any) -> Any:
-    """`new` where `on` is true or None, over pytrees."""
-    if on is None:
-        return new
-    return jax.tree.map(lambda a, b: a if a is b else jnp.where(on, a, b), new, old)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class BuiltStage:
+    """A stage's form, and the two vectors of one image's record."""
+
+    form: StageForm = dataclasses.field(metadata={"static": True})
+    integers: Array
+    floats: Array
 
 
 class _Options:
@@ -103,6 +111,8 @@ class _Builder:
         self._placement = self._window = Window.whole(self._size)
         if source.true_size is not None:
             self._window = Window.whole(jnp.clip(source.true_size, 0, pair(self._size)))
+        self._has_box = False
+        self._instructions = instructions
         self._filters, self._edges, self._blurs = _Options(), _Options(), _Options()
         self._warps = _Options(default=-1)
         self._detour: Any = np.int32(-1)  # for a tone op or a policy
@@ -119,7 +129,7 @@ class _Builder:
 
     def add(self, instruction: Instruction) -> None:
         on = self._program.conditions[instruction.path]
-        values, size = self._program.traced[instruction.number]
+        values, size, new_size = self._program.traced[instruction.number]
         follows = [x.operation for x in self._middles if not x.excludes(instruction)]
         follows_warp = any(isinstance(operation, Project) for operation in follows)
         match instruction.operation:
@@ -127,6 +137,11 @@ class _Builder:
                 self._move(lambda x: x.flipped(np.arange(2) == side, size), on, follows_warp)
             case Crop(edge=None):
                 self._move(lambda x: x.cropped(values[0]), on, follows_warp)
+            case Crop(_, fill, zooms_out=True):
+                self._reframe(jnp.concatenate([values[0], new_size]), size, new_size, on, False)
+                self._new_pixels.append(instruction)
+                if any(fill):
+                    self._set("surround", np.array(fill, FLOAT32), on)
             case Crop(edge, fill):
                 self._move(lambda x: x.padded(size).cropped(values[0]), on)
                 self._edges.choose(edge, on)
@@ -134,7 +149,7 @@ class _Builder:
                 if edge == "constant" and any(fill):
                     self._set("fill", np.array(fill, FLOAT32), on)
             case Resize(how, clip):
-                self._move(lambda x: x.resized_crop(values[0], size, values[1]), on)
+                self._reframe(values[0], size, values[1], on, instruction.before is None)
                 if not (on is None or on is self._on or self._filters.variants):
                     self._filters.choose(_COPY, None)  # for the images that draw no resize
                 self._filters.choose((how, clip), on)
@@ -180,7 +195,16 @@ class _Builder:
             on = is_unwarped if on is None else on & is_unwarped
         self._window = where(on, change(self._window), self._window)
 
-    def run(self, sources: Sequence[Source], dtype: np.dtype) -> Array:
+    def _reframe(
+        self, box: Array, size: Any, new_size: Any, on: Array | None, is_size_open: bool
+    ) -> None:
+        """Until the size is fixed, an image may get a box within an earlier one."""
+        window = self._window.resized_crop(box, size, new_size)
+        if is_size_open and self._has_box:
+            window = window.within(self._window)
+        self._window, self._has_box = where(on, window, self._window), True
+
+    def build(self, sources: Sequence[Source]) -> BuiltStage:
         on = self._on
         filters = self._filters.variants or [_COPY]
         edges = self._edges.variants or ["constant"]
@@ -191,7 +215,7 @@ class _Builder:
             source = where(later.is_written, np.int32(i), source)
         route = (source * len(filters) + self._filters.index) * len(edges) + self._edges.index
         parameters = self._before.parameters + self._after.parameters
-        radii = self._blurs.variants
+        radii, resizes_once = self._blurs.variants, self._resizes_once(sources)
         layout, integers, floats = pack(
             {
                 "window": self._window,
@@ -201,7 +225,7 @@ class _Builder:
                 "radii": pair(radii)[self._blurs.index] if len(radii) > 1 else None,
                 **{f"parameter{i}": value for i, value in enumerate(parameters)},
                 **self._fields,
-                **self._detour_fields(),
+                **self._detour_fields(resizes_once),
             }
         )
         interpolations = [name for policy in self._all(Policy) for name in policy.interpolations]
@@ -214,6 +238,7 @@ class _Builder:
             value_range=sources[0].value_range,
             routes=routes,
             canvas_dtype=self._canvas_dtype(),
+            resizes_once=resizes_once,
             before=tuple(self._before.groups),
             radii=tuple(np.max(radii, 0).tolist()) if radii else None,
             warps=tuple(self._warps.variants),
@@ -224,8 +249,33 @@ class _Builder:
             after=tuple(self._after.groups),
             layout=layout,
         )
-        first, *others = (source.image for source in sources)
-        return stage_p(first, integers, floats, *others, batch_rank=0, form=form, dtype=dtype)[0]
+        return BuiltStage(form, integers, floats)
+
+    def _takes_canvas(self) -> list[Array | None]:
+        """The conditions on which an image is better resized once, onto a canvas.
+
+        A mean would resize it twice. A blur's margins alone make that worthwhile only for a cubic,
+        which the canvas's kernel does so much faster that every image takes it.
+        """
+        interpolations = {how.interpolation for how, _ in self._filters.variants}
+        means = list(filter(needs_mean, self._instructions))
+        if "bicubic" in interpolations and (means or self._middles):
+            return [None]
+        if "bilinear" in interpolations and means:
+            return [self._program.conditions[x.path] for x in means + self._middles]
+        return []
+
+    def _resizes_once(self, sources: Sequence[Source]) -> bool:
+        """Only for RGB bytes, since the canvas holds values from 0 to 1."""
+        operations = [each.operation for each in self._instructions]
+        return (
+            [source.image.dtype for source in sources] == [np.uint8]
+            and self._channels[0] == 3
+            and bool(self._takes_canvas())
+            and all(clip for how, clip in self._filters.variants if how.interpolation == "bicubic")
+            and all(0 <= v <= 1 for x in operations if isinstance(x, Crop) for v in x.fill)
+            and not any(isinstance(x, Detour) for x in operations)
+        )
 
     def _all(self, kind: type[_Middle]) -> list[_Middle]:
         return [x.operation for x in self._middles if isinstance(x.operation, kind)]
@@ -243,7 +293,13 @@ class _Builder:
         # uint16 errs less than float32 coordinates do, and halves the traffic.
         return np.dtype(np.uint16) if all(x.reads_unit_range for x in warps.values()) else FLOAT32
 
-    def _detour_fields(self) -> dict[str, Any]:
+    def _detour_fields(self, resizes_once: bool) -> dict[str, Any]:
+        if resizes_once:
+            drew: list[Any] = self._takes_canvas()
+            takes = None if any(on is None for on in drew) else functools.reduce(operator.or_, drew)
+            if takes is None and self._on is None:
+                return {}
+            return {"detour": where(self._on, where(takes, np.int32(0), -1), -1)}
         if self._retones():
             detour = where(self._on, self._detour, np.int32(-1))
             return {"detour": None if isinstance(detour, np.integer) and detour == 0 else detour}
@@ -256,15 +312,14 @@ class _Builder:
         }
 
 
-def run_stage(
+def build_stage(
     program: Program,
     instructions: Sequence[Instruction],
     sources: Sequence[Source],
-    on: Array | None,
-    dtype: np.dtype,
-) -> Array:
-    """Where `on` is false, the result may be left unwritten."""
+    on: Array | None = None,
+) -> BuiltStage:
+    """Where `on` is false, the stage may leave its result unwritten."""
     builder = _Builder(program, instructions, sources[0], on)
     for instruction in instructions:
         builder.add(instruction)
-    return builder.run(sources, dtype)
+    return builder.build(sources)

@@ -16,6 +16,8 @@ from jaxops._src.lowering import WORKSPACE_ALIGNMENT, KernelCall
 from jaxops._src.tone.arithmetic import TALLY_BYTES, TONE_OPS
 
 PATCH = (8, 32)  # A mean needs at most one partial sum for each such patch.
+MAX_VIEWS = 16
+_FINE_PIXEL_BYTES = 8
 
 
 def _adjustment_rows(groups: Groups, parameters: Iterator[Field]) -> np.ndarray:
@@ -35,9 +37,11 @@ def _adjustment_rows(groups: Groups, parameters: Iterator[Field]) -> np.ndarray:
 
 def _detour_parts(form: StageForm, channels: int) -> list[int]:
     """The bytes of one image's canvases and tallies. `canvas_for` in stage.h lays a canvas out."""
+    height, width = form.canvas
+    if form.resizes_once:
+        return [height * width * _FINE_PIXEL_BYTES]
     if form.canvas_dtype is None:
         return []
-    height, width = form.canvas
     if form.warps:
         slots = 4 if (channels, form.canvas_dtype) == (3, np.uint16) else channels
         return [height * (width + width % 2) * slots * form.canvas_dtype.itemsize]
@@ -57,7 +61,7 @@ def _workspace_floats(form: StageForm, channels: int) -> int:
     return floats
 
 
-def kernel_call(*_: Any, form: StageForm, **static: Any) -> KernelCall:
+def kernel_call(*_: Any, form: StageForm, views: int = 1, **static: Any) -> KernelCall:
     parameters = (field for field in form.layout if field.name.startswith("parameter"))
     routes = [
         (source, INTERPOLATIONS[how.interpolation], how.antialias, clip, EDGES[edge])
@@ -88,5 +92,7 @@ def kernel_call(*_: Any, form: StageForm, **static: Any) -> KernelCall:
             if not field.name.startswith("parameter")
         },
     }
-    floats = _workspace_floats(form, 3 if grey_as_rgb else form.channels)
+    attributes |= {"resizes_once": True} if form.resizes_once else {}
+    attributes |= {"views": np.int64(views)} if views > 1 else {}
+    floats = views * _workspace_floats(form, 3 if grey_as_rgb else form.channels)
     return KernelCall(attributes, jax.ShapeDtypeStruct((floats,), FLOAT32) if floats else None)

@@ -64,6 +64,10 @@ def inverse(matrix: Array) -> Array:
     return jnp.where(is_regular, result, _TO_NOWHERE.astype(rows.dtype))
 
 
+def has_inverse(matrix: Array) -> Array:
+    return (inverse(matrix) != _TO_NOWHERE.astype(matrix.dtype)).any()
+
+
 def _weights(fraction: Array, interpolation: str) -> list[Array]:
     """Of the taps along one axis. The cubic is that of Pillow's transforms, with a = -1."""
     rest = 1 - fraction

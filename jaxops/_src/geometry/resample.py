@@ -41,10 +41,13 @@ def _along(values: Array, axis: int) -> Array:
     return jnp.expand_dims(values, [other for other in range(3) if other != axis])
 
 
-def resample(image: Array, fields: Array, how: Resampling, dtype: np.dtype) -> tuple[Array, Array]:
+def resample(
+    image: Array, fields: Array, how: Resampling, dtype: np.dtype, surround: Array | None = None
+) -> tuple[Array, Array]:
     """The result on the 0..1 scale, with zero for a constant edge, and where that edge is.
 
     Both are `[height, channels, width]`, in which neither side's product needs a transpose.
+    `surround` is what the box has outside the image, if not zero.
     """
     is_padding = jnp.zeros((1, 1, 1), bool)
     image = jnp.moveaxis(image, how.channel_axis, 1)
@@ -76,9 +79,13 @@ def resample(image: Array, fields: Array, how: Resampling, dtype: np.dtype) -> t
         is_inside &= _along(is_in_box & (sources >= window.low) & (sources < window.high), axis)
 
     # A weight of zero would not hide a NaN in the padding of a batch.
-    values = jnp.where(is_inside, to_unit(image, dtype), 0)
-    for filter_side in filters:
-        values = filter_side(values)
+    outside = 0 if surround is None else surround.reshape(1, -1, 1)
+    values = jnp.where(is_inside, to_unit(image, dtype), outside)
+    if filters and surround is not None:
+        values = filters[1](filters[0](values - outside)) + outside
+    else:
+        for filter_side in filters:
+            values = filter_side(values)
     return jnp.where(is_padding, 0, values), is_padding
 
 

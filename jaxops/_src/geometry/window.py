@@ -55,16 +55,26 @@ class Window(NamedTuple):
         return self._replace(begin=begin, end=jnp.minimum(begin + pair(size), self.end))
 
     def resized_crop(self, box: Array, size: Any, new_size: Any) -> Self:
-        """Only once, and not after `padded`."""
+        """Not after `padded`. After an earlier one, see `within`."""
         box = jnp.clip(box, -MAX_SIDE, MAX_SIDE)
         shown, length = self.padded(size), jnp.maximum(box[2:], 0)
-        most = jnp.minimum(MAX_SIDE**2 // jnp.maximum(length, 1), MAX_RESIZED)
-        return self.whole(jnp.clip(pair(new_size), 1, most))._replace(
+        return self.whole(jnp.clip(pair(new_size), 1, most_resized(length)))._replace(
             origin=self.cropped(box[:2]).first,
             step=self.direction,
             length=length,
             low=shown.begin,
             high=shown.end,
+        )
+
+    def within(self, earlier: Self) -> Self:
+        """Mends a `resized_crop` of `earlier`, which has a box of its own but doesn't resize it."""
+        is_flipped = earlier.step < 0
+        low = jnp.where(is_flipped, earlier.origin + 1 - self.high, earlier.origin + self.low)
+        return self._replace(
+            origin=earlier.origin + earlier.step * self.origin,
+            step=earlier.step * self.step,
+            low=jnp.maximum(low, earlier.low),
+            high=jnp.minimum(low + self.high - self.low, earlier.high),
         )
 
     def _last(self, size: Any) -> Array:
@@ -73,6 +83,11 @@ class Window(NamedTuple):
 
 def pair(values: Any) -> Array:
     return jnp.asarray(values, jnp.int32)
+
+
+def most_resized(length: Array) -> Array:
+    """Up to this, the filters' integers stay within int32."""
+    return jnp.minimum(MAX_SIDE**2 // jnp.maximum(length, 1), MAX_RESIZED)
 
 
 def fold(places: Array, size: Any, edge: str) -> Array:

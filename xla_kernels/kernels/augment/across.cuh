@@ -56,8 +56,8 @@ class Across {
       offsets_[p] = (starts[p] - starts[0]) * value_bytes();
     }
     column_ = static_cast<const char*>(in_.data) +
-              value_bytes() * (source.image * in_.image_stride +
-                               source.rows.origin * in_.row_stride + starts[0]);
+              value_bytes() *
+                  (in_.start_of(source.image) + source.rows.origin * in_.row_stride + starts[0]);
     weigh(0);
   }
 

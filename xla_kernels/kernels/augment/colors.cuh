@@ -40,7 +40,8 @@ struct Colors {
 
   // `channel_of` gives a slot's channel, and `place` is as in add_noise. Values that came from
   // bytes are known to be finite.
-  template <bool kFromBytes, bool kWithNoise = true, int kRows, class ChannelOf, class Place>
+  template <bool kFromBytes, bool kWithNoise = true, bool kWithTables = true, int kRows,
+            class ChannelOf, class Place>
   __device__ __forceinline__ void run(const Stage& stage, int first, int last,
                                       T (&pixels)[kRows][kSlots], ChannelOf channel_of,
                                       Place place) const {
@@ -50,7 +51,7 @@ struct Colors {
         const color::Ready<T> ready = turns[turn];
         if (kFromBytes && is_finite && ready.clip) {
           color::apply<color::ByteFormat>(ready, pixels);
-        } else if (reads_table(ready.kind)) {
+        } else if (kWithTables && reads_table(ready.kind)) {
           apply_table<kWithNoise>(stage.colors.list[ready.index], pixels, channel_of, place);
         } else {
           color::apply<color::AnyFormat<T>>(ready, pixels);
@@ -69,7 +70,7 @@ struct Colors {
  private:
   // Whether it has more parameters than a Ready holds.
   static __device__ bool reads_table(color::Kind kind) {
-    return kind >= color::Kind::kColorMatrix || (kChannels == 1 && kind == color::Kind::kNormalize);
+    return color::has_table(kind) || (kChannels == 1 && kind == color::Kind::kNormalize);
   }
 
   static __device__ color::Ready<T> ready_at_lane(const Adjustments& colors, int64_t image,
@@ -105,11 +106,20 @@ struct Colors {
           [&](int slot) { return table(1, slot); }, place, pixels);
     } else if (adjustment.kind == color::Kind::kToneCurve) {
       const T segments = adjustment.parameters[0].length - 1;
+      // The pixels go round, two at a time. With all their loads at once, every kernel would spill
+      // registers, whether or not it met a curve.
+      static_assert(kRows % 2 == 0);
+#pragma unroll 1
+      for (int done = 0; done < kRows; done += 2) {
 #pragma unroll
-      for (int slot = 0; slot < kSlots; ++slot) {
-        const T* knots = table(0, slot);
+        for (int slot = 0; slot < kSlots; ++slot) {
+          const T* knots = table(0, slot);
+          const T first = color::along_curve(pixels[0][slot], knots, segments);
+          const T second = color::along_curve(pixels[1][slot], knots, segments);
 #pragma unroll
-        for (auto& pixel : pixels) pixel[slot] = color::along_curve(pixel[slot], knots, segments);
+          for (int row = 2; row < kRows; ++row) pixels[row - 2][slot] = pixels[row][slot];
+          pixels[kRows - 2][slot] = first, pixels[kRows - 1][slot] = second;
+        }
       }
     } else if constexpr (kChannels == 3) {
       color::multiply_by_matrix(pixels, table(0, 0));

@@ -4,6 +4,7 @@
 
 #include "common/sum.cuh"
 #include "kernels/augment/colors.cuh"
+#include "kernels/augment/fine_reader.cuh"
 #include "kernels/augment/gaussian.cuh"
 #include "kernels/augment/outlet.cuh"
 #include "kernels/augment/pieces.cuh"
@@ -29,12 +30,22 @@ __device__ __forceinline__ Places<Layout> places_from(int64_t first, int left, c
   return places;
 }
 
+// Most stages are such. A kernel that can count on it is a tenth faster, since it has fewer
+// instructions to run, and to fetch.
+__host__ __device__ inline bool is_plain(const Stage& stage) {
+  return !stage.route.drawn.data && stage.detour.kind == Detour::kNone && !stage.is_for_detour &&
+         !stage.is_rolled && !stage.blur.radii.data && !stage.geometry.surround.data &&
+         stage.in.views == 1 && stage.out.views == 1 && !stage.out.is_fine &&
+         stage.out.column_stride != 4;
+}
+
 // A warp walks down a strip. `sums` are the partial sums to write, or the means to read.
-template <Phase kPhase, class Layout>
+template <Phase kPhase, class Layout, bool kIsPlain = false>
 __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBlocks)
     direct_kernel(const __grid_constant__ Stage stage, const __grid_constant__ Pieces pieces,
                   typename Layout::T* sums) {
   using T = typename Layout::T;
+  if (kIsPlain && !is_plain(stage)) __builtin_unreachable();
   constexpr int kSlots = Layout::kSlots, kMeans = Layout::kIsRgb ? 3 : 1;
   __shared__ struct {
     std::conditional_t<Layout::kIsRgb, Patch<T, 3>, Patch<T, 1, 1>> patch;
@@ -45,22 +56,32 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
   } of_warps[kDirectWarps];
   auto& [patch, colors, source, own_sums, its_left] = of_warps[warp_in_block()];
   int64_t& left = its_left;  // A lambda can't capture a binding.
+  if (kPhase == Phase::kWrite && stage.out.is_fine) let_next_kernel_start();
   const int64_t index = warp_in_grid();
   if (index >= pieces.count) return;
   if (kPhase == Phase::kWrite && index == pieces.count - 1) wait_for_previous_kernel();
-  const Piece piece(stage, pieces, index);
+  // The end of a canvas that has just been drawn is still in the cache.
+  Piece piece(stage, pieces,
+              kPhase == Phase::kSum && kIsFine<Layout> ? pieces.count - 1 - index : index);
   const bool is_ours = is_on_route(stage, piece.image);
   if (kPhase == Phase::kWrite && (!is_ours || blur_reach<T>(stage.blur, piece.image) > 0 ||
                                   (detour_drawn(stage, piece.image) >= 0) != stage.is_for_detour)) {
     return;
   }
-  if constexpr (kPhase == Phase::kWrite && Layout::kIsRgb && Layout::kBytes) {
-    if (may_roll(stage)) {
+  constexpr bool kFollowsRolling =
+      kPhase == Phase::kWrite && Layout::kIsRgb && Layout::kBytes && !kIsFine<Layout>;
+  if constexpr (kFollowsRolling) {
+    if (stage.is_rolled) {
       source.prepare(stage, piece.image);
       if (rolling_taps(stage, source.rows, source.columns) > 0) return;
       __syncwarp();
+      piece.top = pieces.strips.quotient(piece.in_plane) * kPatchRows;
+      piece.bottom = stage.out.height;
     }
   }
+  // An image that shrinks too much to roll may have all its work in a few patches, and the rest of
+  // the GPU waits for them. So there the bands take patches in turns.
+  const int stride = kFollowsRolling && stage.is_rolled ? pieces.bands.value() : 1;
   const int64_t per_plane = pieces.per_plane();
   if (kPhase == Phase::kSum && lane() == 0)
     own_sums = sums + piece.image * kMeans * per_plane + piece.in_plane;
@@ -83,29 +104,33 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
         return FlatOutlet<Layout>(stage, piece.image, piece.top, places, stage.out.width);
       }
     }();
-    const auto row_at = [&](int done) { return min(piece.top + done, piece.bottom - 1); };
+    const auto row_at = [&](int done) {
+      return min(piece.top + done + (done & -kPatchRows) * (stride - 1), piece.bottom - 1);
+    };
 #pragma unroll 1
-    for (int top = piece.top; top < piece.bottom; top += kPatchRows) {
+    for (int done = 0; piece.top + done * stride < piece.bottom; done += kPatchRows) {
       Pixels<T, kSlots> pixels;
-      resampler.read(top - piece.top, row_at, pixels, patch.rows[0]);
+      resampler.read(done, row_at, pixels, patch.rows[0]);
+      const int top = piece.top + done * stride;
       const auto place = [&](int i, int slot) {
         if constexpr (Layout::kIsPixel) return int2{top + i, read.column(slot)};
         const int64_t own = left + thread_now() % kWarpSize * Layout::kPlaces;
         return int2{top + i, int(pieces.group.quotient(own + slot))};
       };
-      colors.template run<Layout::kBytes, kHasNoise<Layout>>(
+      colors.template run<Layout::kBytes, kHasNoise<Layout>, !kIsPlain>(
           stage, 0, turns, pixels, [&](int slot) { return read.channel(slot); }, place);
       if constexpr (kPhase == Phase::kSum) {
         each_value(pixels, [&](T value, int i, int slot) {
           if (i < piece.bottom - top) sum[slot] += value;
         });
       } else if constexpr (Layout::kIsRgb) {
-        if (stage.out.column_stride == 4) {
+        if (!kIsFine<Layout> && stage.out.column_stride == 4) {
           outlet.write_padded(pixels, piece.bottom - top);
         } else {
           patch.put_column(pixels, patch.interleaves(stage.out));
           outlet.write(patch, piece.bottom - top);
         }
+        outlet.skip_patches(stride - 1);
       } else {
         outlet.write(pixels, piece.bottom - top);
       }
@@ -138,6 +163,11 @@ struct DirectLaunch {
   cudaError_t operator()(cudaStream_t stream, typename Layout::T* sums,
                          bool overlaps = false) const {
     const Grid grid = {ceil_div(pieces.count, kDirectWarps), kDirectWarps * kWarpSize, 0, overlaps};
+    if constexpr (kPhase == Phase::kWrite && Layout::kIsRgb && Layout::kBytes && !kIsFine<Layout>) {
+      if (is_plain(stage) && !has_any(stage.colors, color::has_table)) {
+        return launch(direct_kernel<kPhase, Layout, true>, grid, stream, stage, pieces, sums);
+      }
+    }
     return launch(direct_kernel<kPhase, Layout>, grid, stream, stage, pieces, sums);
   }
 
@@ -152,9 +182,19 @@ struct DirectLaunch {
 inline Stage up_to_detour(Stage stage) {
   stage.is_for_detour = true;
   stage.out = stage.detour.canvas;
+  if (stage.detour.kind == Detour::kResizeOnce) stage.colors.before = 0;
   stage.colors.all = stage.colors.before;
   stage.blur = {};
   return stage;
+}
+
+// Writes the images that are not blurred, and either those that take the detour or the others.
+template <class Layout>
+cudaError_t write_unblurred(cudaStream_t stream, Stage stage, typename Layout::T* means,
+                            bool overlaps) {
+  stage.is_rolled = may_roll(stage);
+  if (stage.is_rolled) JAXOPS_RETURN_IF_FAILED(run_rolling(stream, stage));
+  return DirectLaunch<Phase::kWrite, Layout>(stage)(stream, means, overlaps || stage.is_rolled);
 }
 
 // Runs all of a stage but what reads its canvas. `launch_blur` takes the means.
@@ -162,10 +202,10 @@ template <class Layout, class LaunchBlur>
 cudaError_t run_up_to_detour(cudaStream_t stream, const Stage& stage, DeviceArray workspace,
                              LaunchBlur launch_blur) {
   using T = typename Layout::T;
-  using Write = DirectLaunch<Phase::kWrite, Layout>;
+  const bool resizes_once = stage.detour.kind == Detour::kResizeOnce;
   T* means = nullptr;
   if constexpr (std::is_same_v<T, float> && !std::is_same_v<Layout, FourBytes>) {
-    if (has_mean(stage.colors)) {
+    if (has_mean(stage.colors) && !resizes_once) {
       const int64_t count = stage.images * stage.channels;
       const T per_pixel = 1.0 / stage.out.height / stage.out.width;
       const DirectLaunch<Phase::kSum, Layout> sum(stage);
@@ -175,19 +215,19 @@ cudaError_t run_up_to_detour(cudaStream_t stream, const Stage& stage, DeviceArra
     }
   }
   if (stage.detour.canvas.data) {
-    const Stage drawing = up_to_detour(stage);
-    if (may_roll(drawing)) JAXOPS_RETURN_IF_FAILED(run_rolling(stream, drawing));
-    JAXOPS_RETURN_IF_FAILED(Write(drawing)(stream, means, /*overlaps=*/may_roll(drawing)));
+    JAXOPS_RETURN_IF_FAILED(
+        write_unblurred<Layout>(stream, up_to_detour(stage), means, /*overlaps=*/false));
   }
   const bool all_take_detour = stage.detour.kind != Detour::kNone && !stage.detour.drawn.data;
   if (all_take_detour && !stage.is_for_detour) return cudaSuccess;
   const Blur& blur = stage.blur;
-  const bool blurs = blur.sigma.data && std::max(blur.vertical_radius, blur.horizontal_radius) > 0;
+  const bool blurs = !resizes_once && blur.sigma.data &&
+                     std::max(blur.vertical_radius, blur.horizontal_radius) > 0;
   if (blurs) {
     JAXOPS_RETURN_IF_FAILED(launch_blur(stream, stage, means));
   }
   // The blur's last blocks leave much of the GPU idle, and no image is in both launches.
-  return Write(stage)(stream, means, /*overlaps=*/blurs);
+  return write_unblurred<Layout>(stream, stage, means, /*overlaps=*/blurs || resizes_once);
 }
 
 // Lets a blur kernel have as much dynamic shared memory as leaves room for two blocks on Hopper.
@@ -204,6 +244,6 @@ cudaError_t allow_shared_memory(Kernel kernel, int& most_bytes) {
 }
 
 // Each band of a blur reads its margins again, so they are only as short as filling the GPU takes.
-constexpr int kMostBlurPatches = 64, kEnoughBlurBlocks = 2048, kMostBlurWarps = 8;
+constexpr int kMostBlurPatches = 64, kMostBlurWarps = 8;
 
 }  // namespace jaxops::augment

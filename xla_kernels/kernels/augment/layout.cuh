@@ -35,7 +35,8 @@ using StoredTypes =
                        TypeList<__nv_bfloat16, float, uint8_t, __half, uint16_t>, TypeList<double>>;
 
 // What a kernel knows of its source. Knowing that it is bytes saves registers and branches.
-enum class Input { kAny, kInterleavedBytes, kPlanarBytes };
+// kFine is a canvas of FinePixels, which were resized from bytes.
+enum class Input { kAny, kInterleavedBytes, kPlanarBytes, kFine };
 
 // A lane's slots are the R, G and B of one pixel, and share its taps.
 template <Input kItsInput>
@@ -43,7 +44,8 @@ struct Rgb {
   using T = float;
   static constexpr Input kInput = kItsInput;
   static constexpr bool kIsRgb = true, kIsPixel = true, kBytes = kInput != Input::kAny;
-  static constexpr int kSlots = 3, kPlaces = 1, kResidentBlocks = 5, kMostPatches = 8;
+  static constexpr int kSlots = 3, kPlaces = 1, kMostPatches = 8;
+  static constexpr int kResidentBlocks = kInput == Input::kFine ? 7 : 5;
   using Offset = std::conditional_t<kBytes, int, int64_t>;  // in bytes, within a row or to the next
 };
 
@@ -78,10 +80,42 @@ struct Places {
   int64_t channels[Layout::kPlaces];
 };
 
-// The levels of a pixel and a fourth of zero: bytes in a uint32_t, or twice as wide in a uint2.
+// Three values on 0..1, in 21 bits each. A level of a byte is 2^13 steps, so it stays exact.
+struct FinePixel {
+  static constexpr float kSteps = 255 << 13;
+
+  // The product is subnormal, so its bits are the number of steps.
+  static __device__ uint2 pack(const float (&pixel)[3]) {
+    const auto steps = [&](int c) {
+      return __float_as_uint(__fmul_rn(__saturatef(pixel[c]), kSteps * 0x1p-149f));
+    };
+    return {steps(0) + (steps(1) << 21), (steps(1) >> 11) + (steps(2) << 11)};
+  }
+
+  static __device__ void unpack(uint2 bits, float (&pixel)[3]) {
+    constexpr uint32_t kMask = (1 << 21) - 1;
+    const uint32_t bias = __float_as_uint(color::kIntegerBias);
+    const uint32_t biased[3] = {bits.x & kMask | bias,
+                                __funnelshift_r(bits.x, bits.y, 21) & kMask | bias,
+                                __funnelshift_r(bits.y, bias >> 21, 11)};
+#pragma unroll
+    for (int c = 0; c < 3; ++c) {
+      pixel[c] = fmaf(__uint_as_float(biased[c]), 1 / kSteps, -color::kIntegerBias * (1 / kSteps));
+    }
+  }
+};
+
+// What a canvas's pixel is stored as.
 template <class Pixel>
-__device__ Pixel to_padded(const float (&pixel)[3]) {
-  if constexpr (std::is_same_v<Pixel, uint2>) {
+using PixelBits = std::conditional_t<std::is_same_v<Pixel, FinePixel>, uint2, Pixel>;
+
+// A FinePixel, or the levels of a pixel and a fourth of zero: bytes in a uint32_t, or twice as wide
+// in a uint2.
+template <class Pixel>
+__device__ PixelBits<Pixel> to_padded(const float (&pixel)[3]) {
+  if constexpr (std::is_same_v<Pixel, FinePixel>) {
+    return FinePixel::pack(pixel);
+  } else if constexpr (std::is_same_v<Pixel, uint2>) {
     const auto level = [&](int c) { return color::unit_to_short(pixel[c]); };
     return {__byte_perm(level(0), level(1), 0x5410), level(2) & 0xffff};
   } else {
@@ -91,6 +125,14 @@ __device__ Pixel to_padded(const float (&pixel)[3]) {
     // Above its level, each has a byte of zero.
     return __byte_perm(__byte_perm(level(0), level(1), 0x40), level(2), 0x5410);
   }
+}
+
+// Calls `visit` with the type of a padded canvas's pixels.
+#pragma nv_exec_check_disable
+template <class Visit>
+__host__ __device__ __forceinline__ auto with_pixel_type(const Images& canvas, Visit visit) {
+  if (canvas.is_fine) return visit(Type<FinePixel>());
+  return canvas.dtype == DType::kUint8 ? visit(Type<uint32_t>()) : visit(Type<uint2>());
 }
 
 // A byte's bits are a subnormal float, which multiplies at full speed and needs no conversion. The

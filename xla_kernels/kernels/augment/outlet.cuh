@@ -27,7 +27,7 @@ class RgbOutlet {
     const int width = min(out.width - left, kPatchColumns);
     const int value = 4 * lane(), channel = value / kPatchColumns, column = value % kPatchColumns;
     const bool interleaved = Patch<float, 3>::interleaves(out);
-    next_ = image * out.image_stride + top * out.row_stride + left * out.column_stride +
+    next_ = out.start_of(image) + top * out.row_stride + left * out.column_stride +
             (interleaved ? value : channel * out.channel_stride + column);
     const int count = interleaved ? width * int(out.column_stride) - value
                       : channel < (out.channel_stride == 0 ? 1 : 3) ? width - column
@@ -75,18 +75,19 @@ class RgbOutlet {
   // For a canvas whose pixels are four aligned uint16 or uint8. A lane has its own column.
   __device__ __forceinline__ void write_padded(const Pixels<float, 3>& pixels, int rows_left) {
     const int to_next_row = int(out_.row_stride) >> 2, rows = share_.count > 0 ? rows_left : 0;
-    const auto write = [&](auto type) {
+    with_pixel_type(out_, [&](auto type) {
       using Pixel = typename decltype(type)::type;
-      Pixel* target = static_cast<Pixel*>(out_.data) + (next_ >> 2);
+      auto* target = static_cast<PixelBits<Pixel>*>(out_.data) + (next_ >> 2);
 #pragma unroll
       for (int row = 0; row < kRun; ++row) {
-        const Pixel pixel = to_padded<Pixel>(pixels[row]);
+        const auto pixel = to_padded<Pixel>(pixels[row]);
         if (row < rows) target[row * to_next_row] = pixel;
       }
-    };
-    out_.dtype == DType::kUint8 ? write(Type<uint32_t>()) : write(Type<uint2>());
+    });
     next_ += kPatchRows * out_.row_stride;
   }
+
+  __device__ void skip_patches(int count) { next_ += count * kPatchRows * out_.row_stride; }
 
  private:
   const Images& out_;
@@ -111,7 +112,7 @@ class FlatOutlet {
     const auto offset = [&](int slot) {
       return places.column(slot) * out_.column_stride + places.channel(slot) * out_.channel_stride;
     };
-    next_ = image * out_.image_stride + top * out_.row_stride + offset(0);
+    next_ = out_.start_of(image) + top * out_.row_stride + offset(0);
     is_packed_ = packs(out_, next_, kSlots);
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {

@@ -63,7 +63,7 @@ class PolicyReader {
     const int row = point(1, top + lane() % kRun, lane()),
               column = point(0, top + lane() % kRun, lane());
     if (is_on_canvas(row, column)) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(pixels_ + (row * pitch() + column)));
+      prefetch_to_l2(pixels_ + (row * pitch() + column));
     }
   }
 

@@ -33,7 +33,7 @@ class Resampler {
       __syncwarp();
       const int place = source_.rows.place(row_at(done + lane()), geometry_.edge);
       Taps<T> taps(source_.rows, place, geometry_);
-      taps.per_total *= Layout::kBytes ? kByteFactorDown : in_.per_span;
+      taps.per_total *= factor_down();
       source_.of_rows[lane()] = taps;
       __syncwarp();
     }
@@ -54,12 +54,44 @@ class Resampler {
                    [&](T& value, int, int slot) { value = across_.taps(slot).any() ? value : 0; });
       }
     }
+    if (geometry_.surround.data) surround(down, pixels);
     if (geometry_.clip)
       each_value(pixels, [](T& value, int, int) { value = clamp<T>(value, 0, 1); });
     if (geometry_.fill.data) fill(down, pixels);
   }
 
  private:
+  __device__ T factor_down() const { return Layout::kBytes ? kByteFactorDown : in_.per_span; }
+
+  // The weight that the taps in the image have together. Theirs were multiplied by `factor`.
+  __device__ __forceinline__ T share_in_image(const Taps<T>& taps, const FilteredAxis<T>& axis,
+                                              T factor) const {
+    if (!taps.any()) return 0;
+    if (axis.reach == 0 || (axis.low < taps.first && taps.last < axis.high)) return 1;
+    T sum = 0;
+#pragma unroll 1
+    for (int tap = taps.first; tap < taps.last; ++tap) sum += taps.weight(tap, axis, geometry_);
+    return __fdividef(sum, factor);
+  }
+
+  // So far, the part of the box outside the image has counted as zero.
+  __device__ __forceinline__ void surround(const Taps<T>& down, Pixels<T, kSlots>& pixels) const {
+    const T of_rows = share_in_image(down, source_.rows, factor_down());
+    T of_columns;
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (slot < Layout::kPlaces) {
+        of_columns = share_in_image(across_.taps(slot), source_.columns, 1);
+      }
+      const T value =
+          color::read_parameter<T>(geometry_.surround, source_.image, places_.channel(slot));
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        pixels[i][slot] += value * (1 - __shfl_sync(kWholeWarp, of_rows, i) * of_columns);
+      }
+    }
+  }
+
   __device__ __forceinline__ void fill(const Taps<T>& down, Pixels<T, kSlots>& pixels) const {
     const unsigned padded_rows = __ballot_sync(kWholeWarp, down.is_padding());
 #pragma unroll
@@ -120,7 +152,7 @@ class Resampler {
   // The rows of the next patch, unless the image is upside down.
   __device__ void prefetch_from(int first) const {
     if (const int row = first + lane() % kPatchRows; row < source_.rows.high) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(across_.first_tap_in(row)));
+      prefetch_to_l1(across_.first_tap_in(row));
     }
   }
 

@@ -13,14 +13,26 @@ namespace jaxops::augment {
 
 using color::Parameter;
 
+constexpr int kMaxViews = 16;
+
 // Strides are in elements. Other than for uint8, a source's value x stands for (x - low) *
 // per_span.
 struct Images {
+  __host__ __device__ int64_t start_of(int64_t image) const {
+    if (views == 1) return image * image_stride;
+    return unsigned(image) / views * image_stride + view_offsets[unsigned(image) % views];
+  }
+
   void* data;
   DType dtype;
   int height, width;
   int64_t image_stride, row_stride, column_stride, channel_stride;
   float low = 0, per_span = 1;
+  bool is_fine = false;  // The four uint16 of a pixel are a FinePixel.
+  // Where a stage makes several views of each source image, they count as images that follow each
+  // other. Each view has an array of its own, or for the source the same one.
+  unsigned views = 1;
+  int64_t view_offsets[kMaxViews] = {};
 };
 
 // Exported programs hold the numbers of these three enums.
@@ -55,6 +67,7 @@ struct Geometry {
   bool antialias;
   bool clip;  // to 0..1, for a cubic's overshoot
   Edge edge;
+  Parameter surround;  // what the box has outside the image, or null for zero
 };
 
 // Which images a launch is for: all if `drawn` is null, and otherwise those that drew `number`.
@@ -142,10 +155,11 @@ struct Tones {
 };
 
 // For ops that read all over an image. What the window shows is recoloured, and drawn on a canvas.
+// kResizeOnce draws it as it is, for a mean or a blur that would each resample it again.
 struct Detour {
-  enum Kind { kNone, kWarp, kPolicy, kTones } kind;
+  enum Kind { kNone, kWarp, kPolicy, kTones, kResizeOnce } kind;
   // Null if all images take it as 0 would. Otherwise -1 for one that doesn't, or else the index of
-  // its warp's interpolation, the number of its tone::Op, or for a policy 0.
+  // its warp's interpolation, the number of its tone::Op, or for the other kinds 0.
   Parameter drawn;
   // If a warp's window only crops and flips and nothing is recoloured, its data is null.
   Images canvas;
@@ -153,8 +167,9 @@ struct Detour {
   void* tallies;  // for histograms and extremes
 };
 
-// No image may both be blurred and take the detour. If `channels` is 3, an image with a
-// channel_stride of 0 has one, which stands for three equal ones.
+// With kResizeOnce, an image that needs a mean or is blurred must take the detour. Otherwise none
+// may both be blurred and take it. If `channels` is 3, an image with a channel_stride of 0 has one,
+// which stands for three equal ones.
 struct Stage {
   int64_t images, channels;
   Images in, out;
@@ -167,6 +182,7 @@ struct Stage {
   Tones tones;
   Adjustments colors;
   bool is_for_detour;  // whether it writes the images that take the detour, or the others
+  bool is_rolled;      // whether run_rolling writes those of them that it can
 };
 
 // A canvas has the source's layout. For a warp its rows have an even number of pixels, and for a
@@ -189,7 +205,8 @@ inline Images canvas_for(const Stage& stage, DType dtype, int height, int width)
           column,
           column > 1 ? 1 : height * pitch,
           0,
-          is_short ? 1.f / 65535 : 1};
+          is_short ? 1.f / 65535 : 1,
+          kind == Detour::kResizeOnce};
 }
 
 inline tone::Job tone_job(tone::Op op, const Stage& stage, const Images& in, void* out) {
@@ -208,6 +225,7 @@ cudaError_t run_stage(cudaStream_t stream, const Stage& stage, DeviceArray works
 // These finish such a detour, once run_stage has drawn the canvases of every route.
 cudaError_t run_policy(cudaStream_t stream, const Stage& stage);
 cudaError_t run_tones(cudaStream_t stream, Stage stage);
+cudaError_t run_resized(cudaStream_t stream, Stage stage, DeviceArray workspace);
 
 // Only blurs. `workspace` has a float32, or for float64 images a float64, for each value.
 cudaError_t run_wide_blur(cudaStream_t stream, const Stage& stage, void* workspace);

@@ -52,7 +52,7 @@ struct Tiles {
     const Extent<T> extent = mapping.extent_of(stage.warp, top, left, rows, columns);
     Box box(extent, filter);
     const typename Cache::Plan plan(stage, own_canvas, box);
-    const int64_t start = piece.image * out.image_stride + piece.channel * out.channel_stride +
+    const int64_t start = out.start_of(piece.image) + piece.channel * out.channel_stride +
                           top * out.row_stride + left * out.column_stride;
     const int channels = out.channel_stride == 0
                              ? 1

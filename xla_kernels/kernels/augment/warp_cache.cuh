@@ -84,7 +84,7 @@ class ByteCache : public BoxCache<uint32_t, 64> {
       const int64_t last =
           start + (loaders.rows_on_canvas.y - loaders.rows_on_canvas.x - 1) * canvas.to_next_row;
       has_room = min(start, last) >= (box.width + 8) * in.column_stride &&
-                 max(start, last) + reach <= stage.images * in.image_stride;
+                 max(start, last) + reach <= in.start_of(stage.images - 1) + in.image_stride;
     }
 
     Loaders loaders;

@@ -12,7 +12,7 @@ struct Canvas {
 
   __device__ Canvas(const Stage& stage, int64_t image, int64_t first_channel) {
     const Images& in = stage.in;
-    start = image * in.image_stride + first_channel * in.channel_stride;
+    start = in.start_of(image) + first_channel * in.channel_stride;
     const auto place = [&](int side, int size, int length, int64_t stride) {
       const Axis axis(stage, image, side);
       const bool mirrors = axis.direction < 0;

@@ -51,6 +51,9 @@ constexpr bool needs_rgb(Kind kind) {
          kind == Kind::kColorMatrix;
 }
 
+// Whether a parameter of it is more than a number for each channel.
+constexpr bool has_table(Kind kind) { return kind >= Kind::kColorMatrix; }
+
 // Whether it depends on a value's place.
 constexpr bool is_noise(Kind kind) { return kind >= Kind::kErase; }
 

@@ -18,8 +18,8 @@ def by_side(function: Any, canvas: Canvas) -> Array:
     """`function` of the height and the width, computed in float64 on the host."""
     if not canvas.is_ragged:
         return jnp.asarray(function(np.array(canvas.size, float)))
-    assert canvas.padded_size is not None
-    return jnp.asarray(function(np.arange(max(canvas.padded_size) + 1.0)))[canvas.size]
+    assert canvas.largest_size is not None
+    return jnp.asarray(function(np.arange(max(canvas.largest_size) + 1.0)))[canvas.size]
 
 
 def try_boxes(

@@ -93,9 +93,16 @@ def rgb_or_grey(op: str, canvas: Canvas) -> Canvas:
 
 def size_not_fixed(got: str, canvas: Canvas) -> ValueError:
     """For a step that meets images of unequal sizes, and can't take them."""
-    if canvas.padded_size is None:
+    if canvas.drawn_by is not None:
+        return ValueError(
+            f"Compose: {canvas.drawn_by} gives each image its own size. A step that fixes the "
+            "size, such as FixedSizeCrop or Resize((h, w)), must follow before any but a flip, "
+            f"got {got}"
+        )
+    if canvas.largest_size is None:
         got = f"Resize and then {got}"
     return ValueError(
         "Compose: with sizes, the pipeline must begin with a crop, Resize((h, w)), or Resize(int) "
-        f"and then a crop, or with a RandomChoice of such, got {got}"
+        "and then a crop, or with a RandomChoice of such. Only flips and the steps that draw a "
+        f"size may come before; got {got}"
     )

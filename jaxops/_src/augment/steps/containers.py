@@ -9,11 +9,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxops._src.augment.draws import Draws
+from jaxops._src.augment.form import FLOAT32
+from jaxops._src.augment.options import Options
 from jaxops._src.augment.program import Canvas, Program
 from jaxops._src.augment.steps import checks
 from jaxops._src.augment.steps.custom import Function
 from jaxops._src.augment.steps.span import Span
-from jaxops._src.augment.steps.step import Options, Step
+from jaxops._src.augment.steps.step import Step
+from jaxops._src.augment.targets.geometry import geometry_of
+from jaxops._src.augment.targets.points import moved_bounds
+from jaxops._src.augment.targets.wrappers import is_wrapper
 
 Transform: TypeAlias = Step | Callable[[Array, Array], Array]
 
@@ -72,8 +77,11 @@ class Container(Step):
 
     def _sample(self, draws: Draws, canvas: Canvas) -> Any:
         steps = []
-        for step, its in zip(self._steps(), self._canvases(canvas), strict=False):
-            steps.append(step._sample(draws, its))
+        for step in self._steps():
+            after = _canvas_after(step, canvas)
+            steps.append(step._sample(draws, canvas))
+            needs_draws = after.drawn_by is not None or canvas.boxes is not None
+            canvas = _drawn_canvas(step, canvas, steps[-1]) if needs_draws else after
         return {"steps": tuple(steps)}
 
     def _record(self, program: Program, params: Any) -> None:
@@ -88,7 +96,7 @@ class Container(Step):
     def _misfit(self, canvas: Canvas, params: Any) -> str | None:
         canvases = self._canvases(canvas)
         for step, its, own in zip(self._steps(), canvases, params["steps"], strict=False):
-            if misfit := step._misfit(its, own):
+            if not its.is_ragged and (misfit := step._misfit(its, own)):
                 return misfit
         return None
 
@@ -100,6 +108,10 @@ def _check_transform(place: str, step: Any) -> None:
             f"{place} is torchvision's {kind.__name__}, which can't run in JAX. Take the step of "
             "that name from jaxops.augment, or write a function (key, image) -> image."
         )
+    if is_wrapper(step):
+        raise TypeError(f"{place} is {step._name}, which goes in the dict that a pipeline is given")
+    if isinstance(step, Options) and isinstance(step, Sequence):
+        raise TypeError(f"{place} is {step._name}, which is no step: call it on the images")
     if isinstance(step, Options) and not isinstance(step, Step):
         raise TypeError(
             f"{place} is {step._name}, which needs labels and is no step. Call it on the "
@@ -119,9 +131,35 @@ def _canvas_after(step: Step, canvas: Canvas) -> Canvas:
     return step._after(canvas)
 
 
+def _drawn_canvas(step: Step, canvas: Canvas, params: Any) -> Canvas:
+    """With the size that was drawn, and the boxes where the step leaves them."""
+    program = Program(canvas, FLOAT32)
+    step._record(program, params)
+    if canvas.boxes is None:
+        return program.canvas
+    return program.canvas._replace(boxes=moved_bounds(canvas.boxes, geometry_of(program)))
+
+
+class _Branching(Container):
+    """Runs only some of its steps for an image."""
+
+    _takes_unequal_sizes = True
+
+    def _is_open_on(self, canvas: Canvas) -> bool:
+        """Whether its images end with unequal sizes. No array holds those, so one window must."""
+        steps = [step for step in self._nested() if not isinstance(step, Container)]
+        differ = canvas.is_ragged or any(step._draws_size for step in steps)
+        return differ and all(step._leaves_size_open for step in steps)
+
+    def _entry(self, canvas: Canvas) -> Canvas:
+        return canvas.unfixed() if self._is_open_on(canvas) else canvas
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
-class RandomApply(Container):
-    """Runs all of `transforms`, or none, with probability `p`. Together they must keep the shape.
+class RandomApply(_Branching):
+    """Runs all of `transforms`, or none, with probability `p`.
+
+    Together they must keep the shape, unless they only flip and draw sizes.
 
     Its parameters are the outcome, `on`, and `steps`, a tuple of theirs.
     """
@@ -136,7 +174,13 @@ class RandomApply(Container):
         self._set(p=checks.number(self._name, "p", self.p, 0, 1))
 
     def _after(self, canvas: Canvas) -> Canvas:
-        if (shape := self._canvases(canvas)[-1].shape) != canvas.shape:
+        if self._is_open_on(canvas):
+            return self._canvases(canvas.unfixed())[-1]
+        if canvas.is_ragged:
+            raise checks.size_not_fixed(self._name, canvas)
+        if (result := self._canvases(canvas)[-1]).is_ragged:
+            raise checks.size_not_fixed("the end of a branch", result)
+        if (shape := result.shape) != canvas.shape:
             names = ", ".join(x._name for x in self._nested() if not isinstance(x, Container))
             raise ValueError(
                 f"RandomApply: its steps must keep the shape, but [{names}] turns {canvas.shape} "
@@ -148,6 +192,7 @@ class RandomApply(Container):
         return {"on": draws.coin(self.p), **super()._sample(draws, canvas)}
 
     def _record(self, program: Program, params: Any) -> None:
+        program.canvas = self._entry(program.canvas)
         with program.when(params["on"]):
             super()._record(program, params)
 
@@ -156,8 +201,8 @@ class RandomApply(Container):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class RandomChoice(Container):
-    """Runs one of `transforms`, which must all give the same shape.
+class RandomChoice(_Branching):
+    """Runs one of `transforms`. They must all give the same shape, or only flip and draw sizes.
 
     Its parameters are `index`, and `steps`, a tuple with those of every branch.
 
@@ -170,7 +215,6 @@ class RandomChoice(Container):
     p: Sequence[float] | None = None
 
     _words = 1
-    _takes_unequal_sizes = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -186,7 +230,10 @@ class RandomChoice(Container):
             self._set(p=weights)
 
     def _canvases(self, canvas: Canvas) -> list[Canvas]:
-        if canvas.is_ragged and canvas.padded_size is None:
+        if self._is_open_on(canvas):
+            results = [_canvas_after(step, canvas.unfixed()) for step in self._steps()]
+            return [canvas.unfixed()] * len(results) + [Canvas.union(results)]
+        if canvas.is_ragged and canvas.largest_size is None:
             # Branches may need stages of their own, and no array can hold these images till then.
             raise checks.size_not_fixed(f"{self._name}. Put the Resize in each branch", canvas)
         steps, results = self._steps(), []
@@ -205,10 +252,11 @@ class RandomChoice(Container):
         weights = self.p or (1,) * len(self.transforms)
         shares = [weight / max(weights) for weight in weights]
         index = draws.index([share / sum(shares) for share in shares])
-        return {"index": index, **super()._sample(draws, canvas)}
+        return {"index": index, "steps": tuple(x._sample(draws, canvas) for x in self._steps())}
 
     def _record(self, program: Program, params: Any) -> None:
         steps = self._steps()
+        program.canvas = self._entry(program.canvas)
         index = jnp.clip(params["index"], 0, len(steps) - 1)
         for i in program.branches([index == i for i in range(len(steps))]):
             steps[i]._record(program, params["steps"][i])

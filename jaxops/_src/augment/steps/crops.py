@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxops._src.arguments import as_int, one_of
 from jaxops._src.augment.draws import Draws
@@ -106,6 +107,44 @@ class RandomCrop(Step):
         if (params["corner"] < least).any() or (params["corner"] <= most).all():
             return None
         return f"{self._name}'s corners lie too far along images of size {canvas.size}"
+
+
+@dataclasses.dataclass(frozen=True)
+class FixedSizeCrop(Step):
+    """Cuts out a random part where the image is larger, and pads the bottom and right where not.
+
+    Its parameter is `corner`: top and left.
+
+    Attributes:
+        size: The result's `(height, width)`, or an int for a square.
+        fill: The value of the padding, on the 0..1 scale, or one for each channel.
+    """
+
+    size: Any
+    fill: Any = 0
+
+    _words = 2
+    _takes_unequal_sizes = True
+
+    def __post_init__(self) -> None:
+        self._set(size=as_size(self._name, self.size), fill=checks.fill(self._name, self.fill))
+
+    def _spare(self, canvas: Canvas) -> Array:
+        return jnp.maximum(pair(canvas.size) - pair(self.size), 0)
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        checks.per_channel(self._name, "fill", self.fill, canvas._replace(size=self.size))
+        return canvas.resized(self.size)
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        return {"corner": draws.below(self._spare(canvas) + 1)}
+
+    def _record(self, program: Program, params: Any) -> None:
+        program.check_levels(self._name, "fill", self.fill)
+        canvas = program.canvas
+        pads = canvas.is_ragged or np.less(canvas.size, self.size).any()
+        corner = jnp.clip(params["corner"], 0, self._spare(canvas))
+        program.add(self, Crop("constant" if pads else None, self.fill), corner)
 
 
 @dataclasses.dataclass(frozen=True)

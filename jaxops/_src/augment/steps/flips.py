@@ -13,6 +13,8 @@ class RandomHorizontalFlip(Chance):
 
     p: float = 0.5
 
+    _takes_unequal_sizes = _leaves_size_open = True
+
     def _record_when_on(self, program: Program, params: Any) -> None:
         program.add(self, Flip(side=1))
 
@@ -22,6 +24,8 @@ class RandomVerticalFlip(Chance):
     """Swaps top and bottom with probability `p`. Its parameter is `on`."""
 
     p: float = 0.5
+
+    _takes_unequal_sizes = _leaves_size_open = True
 
     def _record_when_on(self, program: Program, params: Any) -> None:
         program.add(self, Flip(side=0))

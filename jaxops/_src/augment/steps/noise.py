@@ -74,7 +74,10 @@ class GaussianNoise(Step):
             program.check_levels(self._name, "mean", [self.mean])
             program.check_levels(self._name, "sigma", [self.sigma])
         noise, box = Adjustment("noise", self.clip), pair([0, 0, MAX_SIDE, MAX_SIDE])
-        _record_noise(self, program, noise, box, self.mean, self.sigma, params["key"])
+        key = params["key"]
+        if program.frame is not None:  # Each frame has its own noise, and the first an image's.
+            key ^= scramble(program.frame)
+        _record_noise(self, program, noise, box, self.mean, self.sigma, key)
         if not self.clip:
             program.leave_unit_range()
 

@@ -17,7 +17,7 @@ from jaxops._src.augment.steps.boxes import BOX_WORDS, by_side, try_boxes
 from jaxops._src.augment.steps.step import Step
 from jaxops._src.geometry.filters import Filter
 from jaxops._src.geometry.sizes import MAX_SIDE, as_size, check_sides
-from jaxops._src.geometry.window import MAX_RESIZED, pair
+from jaxops._src.geometry.window import most_resized, pair
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ class RandomResizedCrop(Step):
         )
 
     def _after(self, canvas: Canvas) -> Canvas:
-        if canvas.is_ragged and canvas.padded_size is None:
+        if canvas.is_ragged and canvas.largest_size is None:
             raise ValueError(
                 f"{self._name}: with sizes, it can't follow Resize(int), whose results have no "
                 "common size. Leave the Resize out: this step resizes anyway."
@@ -115,7 +115,7 @@ class Resize(Step):
                 )
 
     def _after(self, canvas: Canvas) -> Canvas:
-        if canvas.is_ragged and canvas.padded_size is None:
+        if canvas.is_ragged and canvas.largest_size is None:
             raise checks.size_not_fixed(self._name, canvas)
         if isinstance(self.size, tuple):
             return canvas.resized(self.size)
@@ -130,8 +130,8 @@ class Resize(Step):
                 capped = xp.where(sides == sides.max(), self.max_size, shrunk)
                 size = xp.where(size.max() > self.max_size, capped, size)
         if canvas.is_ragged:
-            most = jnp.minimum(MAX_SIDE**2 // sides, MAX_RESIZED)
-            return canvas.resized(jnp.clip(size, 1, most))
+            resized = canvas.resized(jnp.clip(size, 1, most_resized(sides)))
+            return resized._replace(drawn_by=canvas.drawn_by)
         check_sides(self._name, size.tolist(), "the result")
         return canvas.resized(tuple(np.maximum(size, 1).tolist()))
 

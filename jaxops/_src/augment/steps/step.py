@@ -1,48 +1,15 @@
 """What a pipeline asks of a step."""
 
 import abc
-import copyreg
-import pkgutil
-import sys
 from typing import Any
 
 from jax import Array
 
 from jaxops._src.augment.draws import Draws
+from jaxops._src.augment.options import Options
 from jaxops._src.augment.program import Canvas, Program
 from jaxops._src.augment.steps import checks
 from jaxops._src.augment.steps.span import Span
-
-_PUBLIC_MODULE = "jaxops.augment"
-
-
-class _PublicType(abc.ABCMeta):
-    """Lets a pickle name a class by its public name, wherever its code is."""
-
-
-def _pickled_name(cls: type) -> Any:
-    if getattr(sys.modules[_PUBLIC_MODULE], cls.__name__, None) is not cls:
-        return cls.__qualname__
-    return pkgutil.resolve_name, (f"{_PUBLIC_MODULE}:{cls.__name__}",)
-
-
-copyreg.pickle(_PublicType, _pickled_name)
-
-
-class Options(metaclass=_PublicType):
-    """A frozen dataclass of jaxops.augment.
-
-    A pickle holds its fields as they were stored, so a new field needs a plain default.
-    """
-
-    @property
-    def _name(self) -> str:
-        return type(self).__name__
-
-    def _set(self, **fields: Any) -> None:
-        """Stores the checked, hashable form of arguments."""
-        for name, value in fields.items():
-            object.__setattr__(self, name, value)
 
 
 class Step(Options):
@@ -51,6 +18,9 @@ class Step(Options):
     # How many random words `_sample` may take. Keys' draws depend on it, and on how many it takes.
     _words = 0
     _takes_unequal_sizes = False
+    _leaves_size_open = False  # whether it takes unequal sizes, and never makes them equal
+    _draws_size = False
+    _looks_at_boxes = False
     _leaves_unit_scale = False  # if so, the result is float32 by default
     _draws_with_user_code = False
     _runs_user_code = False
@@ -59,7 +29,10 @@ class Step(Options):
         raise TypeError(f"{self._name}: a step runs in a pipeline: call Compose([step]) instead")
 
     def _after(self, canvas: Canvas) -> Canvas:
-        """The images that the step gives. Raises if it can't work on these."""
+        """The images that the step gives. Raises if it can't work on these.
+
+        A size that is drawn is known only to `_record`, and here any array stands for it.
+        """
         return canvas
 
     def _sample(self, draws: Draws, canvas: Canvas) -> Any:

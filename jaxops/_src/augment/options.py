@@ -1,0 +1,38 @@
+"""The base of the classes in jaxops.augment, which pickles name by that module."""
+
+import abc
+import copyreg
+import pkgutil
+import sys
+from typing import Any
+
+_PUBLIC_MODULE = "jaxops.augment"
+
+
+class _PublicType(abc.ABCMeta):
+    """Lets a pickle name a class by its public name, wherever its code is."""
+
+
+def _pickled_name(cls: type) -> Any:
+    if getattr(sys.modules[_PUBLIC_MODULE], cls.__name__, None) is not cls:
+        return cls.__qualname__
+    return pkgutil.resolve_name, (f"{_PUBLIC_MODULE}:{cls.__name__}",)
+
+
+copyreg.pickle(_PublicType, _pickled_name)
+
+
+class Options(metaclass=_PublicType):
+    """A frozen dataclass of jaxops.augment.
+
+    A pickle holds its fields as they were stored, so a new field needs a plain default.
+    """
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _set(self, **fields: Any) -> None:
+        """Stores the checked, hashable form of arguments."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)

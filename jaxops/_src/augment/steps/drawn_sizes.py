@@ -1,0 +1,248 @@
+"""The steps that give each image its own size, which a later step must fix."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.augment.draws import Draws
+from jaxops._src.augment.program import Canvas, Crop, Program, Resize
+from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.step import Chance, Step
+from jaxops._src.geometry.filters import Filter
+from jaxops._src.geometry.sizes import MAX_SIDE, as_size
+from jaxops._src.geometry.window import pair
+
+_FRACTION_BITS = 8
+
+
+class DrawsSize(Step):
+    """Its sides are from 1 to `MAX_SIDE`."""
+
+    _takes_unequal_sizes = _leaves_size_open = _draws_size = True
+    _ends_zooming = True  # A window has its zoom before any resize.
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        if canvas.is_ragged and canvas.largest_size is None:
+            raise checks.size_not_fixed(self._name, canvas)
+        return canvas._replace(
+            size=np.ones(2, np.int32),
+            largest_size=(MAX_SIDE, MAX_SIDE),
+            drawn_by=self._name,
+            may_zoom_out=canvas.may_zoom_out and not self._ends_zooming,
+        )
+
+    def _side(self, name: str, value: Any) -> int:
+        return checks.whole_number(self._name, name, value, 1, MAX_SIDE)
+
+
+class DrawsCrop(DrawsSize):
+    """Its parameter is `box`: top, left, height and width."""
+
+    _ends_zooming = False
+    _crop = Crop()
+
+    def _record(self, program: Program, params: Any) -> None:
+        size = pair(program.canvas.size)
+        corner = jnp.clip(params["box"][:2], 0, size - 1)
+        lengths = jnp.clip(params["box"][2:], 1, size - corner)
+        program.add(self, self._crop, corner, drawn_size=lengths)
+
+
+class _DrawsResize(DrawsSize):
+    """Its parameter is `size`."""
+
+    interpolation: str
+    antialias: bool
+
+    _words = 1
+
+    def _check_filter(self) -> None:
+        self._set(**Filter.checked(self._name, self.interpolation, self.antialias)._asdict())
+
+    @abc.abstractmethod
+    def _draw_size(self, draws: Draws, sides: Array) -> Array:
+        """In integers, since platforms' quotients of floats differ."""
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        return {"size": jnp.clip(self._draw_size(draws, pair(canvas.size)), 1, MAX_SIDE)}
+
+    def _record(self, program: Program, params: Any) -> None:
+        how = Filter(self.interpolation, self.antialias)
+        box = jnp.concatenate([pair([0, 0]), pair(program.canvas.size)])
+        size = jnp.clip(params["size"], 1, MAX_SIDE)
+        resize = Resize(how, program.clips(self.interpolation))
+        program.add(self, resize, box, size, drawn_size=size)
+
+
+@dataclasses.dataclass(frozen=True)
+class ScaleJitter(_DrawsResize):
+    """Resizes the image to fit `target_size` times a random factor. Its parameter is `size`.
+
+    Attributes:
+        target_size: `(width, height)`, which is how torchvision reads it, or an int for a square.
+        scale_range: The range of the factor.
+        interpolation: "bilinear", "bicubic" or "nearest-exact".
+        antialias: Whether the filter widens when it shrinks the image.
+    """
+
+    target_size: Any
+    scale_range: Sequence[float] = (0.1, 2.0)
+    interpolation: str = "bilinear"
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        self._check_filter()
+        size = as_size(self._name, self.target_size)
+        scales = checks.interval(
+            self._name, "scale_range", self.scale_range, 0, MAX_SIDE / max(size)
+        )
+        self._set(target_size=size, scale_range=scales)
+
+    def _draw_size(self, draws: Draws, sides: Array) -> Array:
+        width, height = self.target_size
+        is_tall = height * sides[1] <= width * sides[0]
+        target = jnp.where(is_tall, np.float32(height), np.float32(width)) * 2**_FRACTION_BITS
+        scaled = (draws.uniform(*self.scale_range) * target).astype(jnp.int32)
+        whole, fraction = jnp.divmod(scaled, 2**_FRACTION_BITS)
+        products = sides * whole + (sides * fraction >> _FRACTION_BITS)
+        return products // jnp.where(is_tall, sides[0], sides[1])
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomResize(_DrawsResize):
+    """Resizes the shorter side to a random length. Its parameter is `size`.
+
+    Attributes:
+        min_size: The least length.
+        max_size: One more than the greatest, as in torchvision, or else equal to `min_size`.
+        interpolation: "bilinear", "bicubic" or "nearest-exact".
+        antialias: Whether the filter widens when it shrinks the image.
+    """
+
+    min_size: int
+    max_size: int
+    interpolation: str = "bilinear"
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        self._check_filter()
+        least = self._side("min_size", self.min_size)
+        most = checks.whole_number(self._name, "max_size", self.max_size, least, MAX_SIDE)
+        self._set(min_size=least, max_size=most)
+
+    def _draw_size(self, draws: Draws, sides: Array) -> Array:
+        shorter = self.min_size + draws.below(np.array([max(self.max_size - self.min_size, 1)]))
+        return shorter * sides // sides.min()
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomShortestSize(_DrawsResize):
+    """Resizes the shorter side to one of some lengths. Its parameter is `size`.
+
+    Attributes:
+        min_size: The lengths, or just one.
+        max_size: A limit on the longer side, which may shorten the other.
+        interpolation: "bilinear", "bicubic" or "nearest-exact".
+        antialias: Whether the filter widens when it shrinks the image.
+    """
+
+    min_size: Any
+    max_size: int | None = None
+    interpolation: str = "bilinear"
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        self._check_filter()
+        if not (lengths := tuple(self._side("min_size", x) for x in np.ravel(self.min_size))):
+            raise ValueError(f"{self._name}: min_size must have at least one length")
+        self._set(min_size=lengths)
+        if self.max_size is not None:
+            self._set(max_size=self._side("max_size", self.max_size))
+
+    def _draw_size(self, draws: Draws, sides: Array) -> Array:
+        shorter = draws.rows(np.array(self.min_size, np.int32), 1)
+        longest = self.max_size or MAX_SIDE
+        return jnp.minimum(shorter * sides // sides.min(), longest * sides // sides.max())
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomSizeCrop(DrawsCrop):
+    """DETR's crop, whose height and width are drawn apart. Neither exceeds the image's.
+
+    Its parameter is `box`: top, left, height and width.
+
+    Attributes:
+        min_size: The least side.
+        max_size: The greatest.
+    """
+
+    min_size: int
+    max_size: int
+
+    _words = 4
+
+    def __post_init__(self) -> None:
+        least = self._side("min_size", self.min_size)
+        most = checks.whole_number(self._name, "max_size", self.max_size, least, MAX_SIDE)
+        self._set(min_size=least, max_size=most)
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        size = pair(canvas.size)
+        least, most = jnp.minimum(self.min_size, size), jnp.minimum(self.max_size, size)
+        lengths = least + draws.below(most - least + 1)
+        return {"box": jnp.concatenate([draws.below(size - lengths + 1), lengths])}
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomZoomOut(Chance, DrawsSize):
+    """Puts the image at a random place on a larger canvas, with probability `p`.
+
+    Its parameters are `on` and `box`: the canvas's top and left, which are negative, its height and
+    its width.
+
+    Attributes:
+        fill: The canvas's value, on the 0..1 scale, or one for each channel.
+        side_range: The range of the factor by which both sides grow.
+        p: The probability.
+    """
+
+    fill: Any = 0
+    side_range: Sequence[float] = (1.0, 4.0)
+    p: float = 0.5
+
+    _words = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(
+            fill=checks.fill(self._name, self.fill),
+            side_range=checks.interval(self._name, "side_range", self.side_range, 1, MAX_SIDE),
+        )
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        checks.per_channel(self._name, "fill", self.fill, canvas)
+        if not canvas.may_zoom_out:
+            raise ValueError(
+                f"{self._name}: it can't follow a resize or a zoom whose size is drawn, until a "
+                "step has fixed the size. Put it first."
+            )
+        return super()._after(canvas)
+
+    def _sample(self, draws: Draws, canvas: Canvas) -> Any:
+        chance, size = super()._sample(draws, canvas), pair(canvas.size)
+        grown = size.astype(jnp.float32) * draws.uniform(*self.side_range)
+        lengths = jnp.minimum(grown.astype(jnp.int32), MAX_SIDE)
+        corner = -draws.below(jnp.maximum(lengths - size, 1))
+        return {**chance, "box": jnp.concatenate([corner, lengths])}
+
+    def _record_when_on(self, program: Program, params: Any) -> None:
+        program.check_levels(self._name, "fill", self.fill)
+        size = pair(program.canvas.size)
+        lengths = jnp.clip(params["box"][2:], size, MAX_SIDE)
+        corner = jnp.clip(params["box"][:2], size - lengths, 0)
+        program.add(self, Crop("constant", self.fill, zooms_out=True), corner, drawn_size=lengths)

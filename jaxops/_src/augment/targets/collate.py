@@ -1,0 +1,131 @@
+"""collate: from samples of any size to a batch of one shape. It uses only NumPy, on the host."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxops._src.arguments import one_of
+from jaxops._src.augment.steps import checks
+from jaxops._src.augment.targets.columns import Column, Fit, Items, Path, name_of
+from jaxops._src.augment.targets.wrappers import (
+    Video,
+    holds_wrappers,
+    is_wrapper,
+)
+from jaxops._src.geometry.sizes import as_size, sides_of
+
+
+def collate(
+    samples: Sequence[Any],
+    size: Any,
+    max_items: int | None = None,
+    oversize: str = "shrink",
+    *,
+    per_item: Iterable[Any] | None = None,
+    channel_axis: int = -1,
+) -> tuple[Any, np.ndarray]:
+    """Pads samples into one batch, whose shape doesn't depend on them. It starts no JAX backend.
+
+    Args:
+        samples: Images or `Video`s, or dicts with one under "image" and any wrappers and other
+            values beside it. They have no batch axis. A grey image needs no channel axis.
+        size: The batch's `(height, width)`, or an int for a square.
+        max_items: How many rows boxes are padded to. More raise. By default, the batch's most.
+        oversize: "shrink" scales a larger image and its targets down to fit, and "raise" raises.
+        per_item: The keys whose arrays have a row for each box, such as labels, or whose masks have
+            a channel for each. They are padded with zeros. By default they are those that have as
+            many as there are boxes, in every sample.
+        channel_axis: -1 for channels last, or -3 for channels first.
+
+    Returns:
+        The batch, laid out as a sample is, and the `sizes` to give the pipeline with it.
+    """
+    size = as_size("collate", size)
+    one_of("collate", "oversize", oversize, ("shrink", "raise"))
+    if max_items is not None:
+        max_items = checks.whole_number("collate", "max_items", max_items, 0, 2**31 - 1)
+    if isinstance(samples, Mapping) or len(samples) == 0:
+        raise ValueError(f"collate: samples must be a list of at least one, got {samples!r:.80}")
+    channels_first = checks.channel_axis("collate", channel_axis) == -3
+    entries = [dict(_entries(_as_dict(i, sample))) for i, sample in enumerate(samples)]
+    for i, own in enumerate(entries):
+        if odd := next(
+            (p for p in {**own, **entries[0]} if p not in own or p not in entries[0]), None
+        ):
+            raise ValueError(f"collate: only one of samples 0 and {i} has {name_of(odd)}")
+        own["image",] = _as_image(i, own["image",], channels_first)
+
+    fits = [_fit(i, own["image",], size, oversize, channels_first) for i, own in enumerate(entries)]
+    columns = {path: Column(path, [own[path] for own in entries], fits) for path in entries[0]}
+    items = Items(columns.values(), max_items, per_item)
+    stacked = {path: column.stacked(items) for path, column in columns.items()}
+    batch = _rebuilt(samples[0], stacked) if isinstance(samples[0], Mapping) else stacked["image",]
+    return batch, np.array([fit.new for fit in fits], np.int32)
+
+
+def _as_dict(index: int, sample: Any) -> Mapping[Any, Any]:
+    if isinstance(sample, Mapping) and "image" in sample:
+        return sample
+    if isinstance(sample, Mapping | tuple):
+        got = f"the keys {list(sample)!r:.80}" if isinstance(sample, Mapping) else "a tuple"
+        raise ValueError(
+            'collate: a sample must be an image, or a dict such as {"image": image, "label": '
+            f"label}}, but sample {index} has {got}"
+        )
+    return {"image": sample}
+
+
+def _children(value: Any) -> dict[Any, Any] | None:
+    """A list of numbers is an array, and not a branch."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return (
+        dict(enumerate(value))
+        if isinstance(value, list | tuple) and holds_wrappers(value)
+        else None
+    )
+
+
+def _entries(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if (children := _children(value)) is None:
+        yield path, value
+    for key, child in (children or {}).items():
+        yield from _entries(child, (*path, key))
+
+
+def _rebuilt(like: Any, stacked: Mapping[Path, Any], path: Path = ()) -> Any:
+    if (children := _children(like)) is None:
+        return stacked[path]
+    rebuilt = {key: _rebuilt(child, stacked, (*path, key)) for key, child in children.items()}
+    if isinstance(like, Mapping):
+        return rebuilt
+    return getattr(like, "_make", type(like))(rebuilt.values())
+
+
+def _as_image(index: int, given: Any, channels_first: bool) -> Any:
+    data = np.asarray(given.data if is_wrapper(given) else given)
+    if data.ndim == 2:
+        data = data[None] if channels_first else data[..., None]
+    if data.ndim != 3 + isinstance(given, Video) or data.size == 0:
+        axes = "C, H, W" if channels_first else "H, W, C"
+        axes = f"T, {axes}" if isinstance(given, Video) else axes
+        raise ValueError(
+            f"collate: the image of sample {index} must have shape [{axes}], with no batch axis "
+            f"and at least one value, got shape {data.shape}"
+        )
+    return dataclasses.replace(given, data=data) if is_wrapper(given) else data
+
+
+def _fit(index: int, image: Any, size: tuple[int, int], oversize: str, channels_first: bool) -> Fit:
+    shape = image.data.shape if is_wrapper(image) else image.shape
+    new = old = sides_of(shape, channels_first)
+    if (scale := min(np.divide(size, old))) < 1:
+        if oversize == "raise":
+            raise ValueError(
+                f"collate: sample {index} has size {old}, which doesn't fit {size}. Use a larger "
+                'size, or oversize="shrink".'
+            )
+        new = max(round(old[0] * scale), 1), max(round(old[1] * scale), 1)
+    return Fit(old, new, size, shape[0] if isinstance(image, Video) else None, channels_first)

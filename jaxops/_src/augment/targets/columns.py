@@ -1,0 +1,228 @@
+"""For collate: stacks one entry of every sample, and pads its pixels and its rows."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxops._src.augment.targets.bundle import axes_of, check_mask_fill
+from jaxops._src.augment.targets.shrink import shrunk_image, shrunk_mask
+from jaxops._src.augment.targets.wrappers import (
+    Boxes,
+    Image,
+    Keypoints,
+    Mask,
+    Video,
+    is_wrapper,
+)
+from jaxops._src.mistakes import warn
+
+Path = tuple[Any, ...]
+
+
+def name_of(path: Path) -> str:
+    return repr(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
+
+
+class Fit(NamedTuple):
+    """How a sample's image goes into the batch. `old` is its size, and `new` that once shrunk."""
+
+    old: tuple[int, int]
+    new: tuple[int, int]
+    padded: tuple[int, int]
+    frames: int | None
+    channels_first: bool
+
+    @property
+    def scales(self) -> np.ndarray:
+        """Of x and of y."""
+        return np.divide(self.new, self.old)[::-1]
+
+
+class Column:
+    """One entry of every sample."""
+
+    def __init__(self, path: Path, values: list[Any], fits: list[Fit]) -> None:
+        self.path, self.first, self._values, self._fits = path, values[0], values, fits
+        for i, value in enumerate(values):
+            if _options(value) != _options(self.first):
+                raise ValueError(
+                    f"collate: {name_of(path)} must be of one kind, but sample 0 has "
+                    f"{_options(self.first)} and sample {i} has {_options(value)}"
+                )
+        self._is_on_pixels = isinstance(self.first, Mask | Image | Video) or path == ("image",)
+        self._arrays = [self._as_array(i, value) for i, value in enumerate(values)]
+        self.item_axis = self._item_axis()
+
+    @property
+    def counts(self) -> list[int] | None:
+        axis = self.item_axis
+        return None if axis is None else [array.shape[axis] for array in self._arrays]
+
+    @property
+    def has_items(self) -> bool:
+        """Whether it surely does. Points of rank 2 may be one fixed skeleton."""
+        if isinstance(self.first, Keypoints):
+            return self._arrays[0].ndim >= 3 + (self._fits[0].frames is not None)
+        return isinstance(self.first, Boxes)
+
+    def stacked(self, items: "Items") -> Any:
+        if self._is_on_pixels:
+            data = self._stacked_pixels(items.length_of(self))
+            return dataclasses.replace(self.first, data=data) if is_wrapper(self.first) else data
+        if isinstance(self.first, Boxes | Keypoints):
+            return self._stacked_points(items.length_of(self))
+        if any(array.dtype.kind in "OSU" for array in self._arrays):
+            return self._values
+        return self._stack(self._arrays, self.item_axis, items.length_of(self))
+
+    def _as_array(self, index: int, value: Any) -> np.ndarray:
+        if not is_wrapper(value):
+            # An empty list of labels would otherwise be float.
+            return np.zeros(0, int) if isinstance(value, list) and not value else np.asarray(value)
+        data = np.asarray(value.data)
+        if isinstance(value, Boxes | Keypoints):
+            width = 4 if isinstance(value, Boxes) else 2
+            if data.shape == (0,):
+                others = (np.shape(x.data) for x in self._values if np.size(x.data))
+                data = data.reshape(0, *next(others, (0, width))[1:])
+            if data.ndim < 2 or data.shape[-1] != width:
+                raise ValueError(
+                    f"collate: {name_of(self.path)} of sample {index} must have rows of {width} "
+                    f"numbers, got shape {data.shape}"
+                )
+        return data
+
+    def _height_axis(self, index: int) -> int:
+        shape, fit = self._arrays[index].shape, self._fits[index]
+        frames = shape[0] if isinstance(self.first, Video) else fit.frames
+        if (axes := axes_of(shape, fit.old, frames, fit.channels_first)) is None:
+            raise ValueError(
+                f"collate: {name_of(self.path)} of sample {index} must have its image's size, "
+                f"{fit.old}, and any channels where that has them, got shape {shape}"
+            )
+        return axes.height_axis(fit.channels_first)
+
+    def _item_axis(self) -> int | None:
+        rank = self._arrays[0].ndim
+        if any(array.ndim != rank for array in self._arrays):
+            return None
+        if isinstance(self.first, Mask):
+            at, has_frames = self._height_axis(0), self._fits[0].frames is not None
+            if self._fits[0].channels_first:
+                return at - 1 if at > has_frames else None
+            return at + 2 if at + 2 < rank else None
+        if isinstance(self.first, Boxes | Keypoints):
+            return rank - 2 - (isinstance(self.first, Keypoints) and self.has_items)
+        return None if self._is_on_pixels or rank == 0 else 0
+
+    def _stack(self, arrays: Sequence[np.ndarray], axis: int | None, length: int | None) -> Any:
+        """With `axis` padded to `length`, unless that is None."""
+        filled = [array for array in arrays if array.size] or arrays
+        shape = self._common_shape([array.shape for array in arrays], axis, length)
+        batch = np.zeros((len(arrays), *shape), np.result_type(*filled))
+        for row, array in zip(batch[:, None], arrays, strict=True):
+            row[0, *map(slice, array.shape)] = array
+        return batch
+
+    def _common_shape(
+        self, shapes: Sequence[tuple[int, ...]], axis: int | None, length: int | None
+    ) -> tuple[int, ...]:
+        if axis is not None and length is not None:
+            shapes = [(*shape[:axis], length, *shape[axis + 1 :]) for shape in shapes]
+        for i, shape in enumerate(shapes):
+            if shape != shapes[0]:
+                advice = "If it has a row for each box, name it in per_item."
+                if self._is_on_pixels and not isinstance(self.first, Mask):
+                    advice = 'All need the same channels, as convert("RGB") gives, and frames.'
+                raise ValueError(
+                    f"collate: {name_of(self.path)} has shape {self._arrays[0].shape} in sample 0 "
+                    f"and {self._arrays[i].shape} in sample {i}. {advice}"
+                )
+        return shapes[0]
+
+    def _stacked_pixels(self, length: int | None) -> np.ndarray:
+        is_mask, arrays = isinstance(self.first, Mask), self._arrays
+        axes = [self._height_axis(i) for i in range(len(arrays))]
+        padded = self._fits[0].padded
+        shapes = [
+            (*x.shape[:at], *padded, *x.shape[at + 2 :]) for x, at in zip(arrays, axes, strict=True)
+        ]
+        dtypes = list(dict.fromkeys(x.dtype for x in arrays if x.size)) or [arrays[0].dtype]
+        if len(dtypes) > 1 and not is_mask:  # They have different scales.
+            raise TypeError(
+                f"collate: {name_of(self.path)} needs one dtype, got {dtypes[0]} and {dtypes[1]}"
+            )
+        dtype = np.result_type(*dtypes)
+        batch = np.zeros((len(arrays), *self._common_shape(shapes, self.item_axis, length)), dtype)
+        if is_mask:
+            check_mask_fill("collate", name_of(self.path), dtype, self.first.fill)
+        for row, array, at, fit, shape in zip(batch, arrays, axes, self._fits, shapes, strict=True):
+            if fit.new != fit.old:
+                array = (shrunk_mask if is_mask else shrunk_image)(array, at, fit.new)
+            if is_mask and self.first.fill:
+                row[*map(slice, shape)] = self.first.fill
+            row[*map(slice, array.shape)] = array
+        return batch
+
+    def _stacked_points(self, length: int | None) -> Boxes | Keypoints:
+        field = "valid" if isinstance(self.first, Boxes) else "visible"
+        shift = 0.5 * (getattr(self.first, "origin", None) == "center")
+        data, flags = [], []
+        for i, (value, array) in enumerate(zip(self._values, self._arrays, strict=True)):
+            scales = np.tile(self._fits[i].scales, array.shape[-1] // 2)
+            data.append(((array + shift) * scales - shift).astype(np.float32))
+            given = getattr(value, field)
+            flags.append(np.ones(array.shape[:-1], bool) if given is None else np.asarray(given))
+            if flags[-1].size == array.size == 0:
+                flags[-1] = flags[-1].reshape(array.shape[:-1])
+            if flags[-1].shape != array.shape[:-1]:
+                raise ValueError(
+                    f"collate: {field} of {name_of(self.path)} in sample {i} must have shape "
+                    f"{array.shape[:-1]}, got {flags[-1].shape}"
+                )
+        stacked = (self._stack(arrays, self.item_axis, length) for arrays in (data, flags))
+        return dataclasses.replace(self.first, **dict(zip(("data", field), stacked, strict=True)))
+
+
+def _options(value: Any) -> str:
+    """A wrapper's kind and its static fields."""
+    if not is_wrapper(value):
+        return "no wrapper"
+    fields = (
+        x.name for x in dataclasses.fields(value) if x.name not in ("data", "valid", "visible")
+    )
+    return f"{type(value).__name__}({', '.join(f'{x}={getattr(value, x)}' for x in fields)})"
+
+
+class Items:
+    """Which entries have a row for each object, and how many rows they get."""
+
+    def __init__(self, columns: Iterable[Column], most: int | None, names: Any) -> None:
+        columns = list(columns)
+        self._most = most
+        self._counts = [column.counts for column in columns if column.has_items]
+        self._names = None if names is None else [names] if isinstance(names, str) else list(names)
+        for name in self._names or ():
+            if not any(name in column.path and column.counts is not None for column in columns):
+                raise ValueError(f"collate: per_item has {name!r}, but no such entry has rows")
+
+    def length_of(self, column: Column) -> int | None:
+        if (counts := column.counts) is None:
+            return None
+        named = counts in self._counts if self._names is None else set(column.path) & {*self._names}
+        if not (column.has_items or named):
+            return None
+        if self._most is None:
+            if min(counts) != max(counts) and column.has_items:
+                warn(
+                    "collate: without max_items, batches differ in shape, and each shape compiles."
+                )
+            return max(counts)
+        if max(counts) > self._most:
+            raise ValueError(
+                f"collate: {name_of(column.path)} of sample {np.argmax(counts)} has {max(counts)} "
+                f"items, but max_items is {self._most}. Raise max_items, or choose which to keep."
+            )
+        return self._most

@@ -1,0 +1,58 @@
+"""The primitive that moves a mask. Its kernel only copies, so every value stays exact.
+
+Steps that take the nearest pixel compose into one map from the result back to the source, with no
+array between them. The operands are:
+
+    mask     `[planes, height, width, values]`
+    tables   `[warps + 1, 2, length]`: for each row and each column, where it comes from, or -1 for
+             the fill. The first pair is the result's. Each other is for what a warp sees.
+    warps    `[warps, 10]`, from the last to the first: the matrix from the warp's result to its
+             source, and whether it is on. One that is off is skipped, with its tables.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxops._src.lowering import KernelCall
+from jaxops._src.primitive import Op
+
+WARP_FLOATS = 10
+
+
+def _through_warp(warp: Array, table: Array, rows: Array, columns: Array) -> tuple[Array, Array]:
+    u, v = columns.astype(warp.dtype) + 0.5, rows.astype(warp.dtype) + 0.5
+    x, y, depth = (warp[i] * u + warp[i + 2] + warp[i + 1] * v for i in (0, 3, 6))
+    x, y, length = x / depth, y / depth, table.shape[1]
+    is_inside = (rows >= 0) & (columns >= 0) & (x >= 0) & (x < length) & (y >= 0) & (y < length)
+
+    def looked_up(axis: int, place: Array, otherwise: Array) -> Array:
+        found = jnp.take(table[axis], place.astype(jnp.int32), mode="clip")
+        return jnp.where(warp[9] == 0, otherwise, jnp.where(is_inside, found, -1))
+
+    return looked_up(0, y, rows), looked_up(1, x, columns)
+
+
+def _reference(
+    mask: Array, tables: Array, warps: Array, *, size: tuple[int, int], fill: bytes
+) -> list[Array]:
+    rows, columns = tables[0, 0, : size[0], None], tables[0, 1, None, : size[1]]
+    for i in range(len(tables) - 1):
+        rows, columns = _through_warp(warps[i], tables[i + 1], rows, columns)
+    taken = mask.at[:, rows, columns].get(mode="clip", wrap_negative_indices=False)
+    is_shown = ((rows >= 0) & (columns >= 0))[None, :, :, None]
+    return [jnp.where(is_shown, taken, np.frombuffer(fill, mask.dtype)[0])]
+
+
+def _result_types(mask: Any, *_: Any, size: tuple[int, int], fill: bytes) -> list[Any]:
+    return [jax.ShapeDtypeStruct((mask.shape[0], *size, mask.shape[3]), mask.dtype)]
+
+
+def _kernel_call(*_: Any, fill: bytes, **static: Any) -> KernelCall:
+    return KernelCall({"fill": np.frombuffer(fill * (8 // len(fill)), np.int64)[0]})
+
+
+remap_p = Op("remap", reference=_reference, result_types=_result_types, kernel_call=_kernel_call)

@@ -1,0 +1,161 @@
+"""The wrappers that say what an array is. They are pytrees, whose other fields are static.
+
+JAX builds them around leaves that are no arrays, so a pipeline checks the arrays when it gets them.
+"""
+
+import dataclasses
+import json
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import numpy as np
+
+from jaxops._src.arguments import as_int, enum_value, one_of
+from jaxops._src.augment.options import Options
+
+HOW_TO_PASS_TARGETS = 'view(key, {"image": images, "mask": Mask(masks), "boxes": Boxes(boxes)})'
+_Class = TypeVar("_Class", bound=type)
+
+
+def _pytree(*arrays: str) -> Any:
+    """Registers a dataclass with those fields as its leaves, for exported programs too."""
+
+    def register(cls: _Class) -> _Class:
+        others = [field.name for field in dataclasses.fields(cls) if field.name not in arrays]
+
+        def flatten(wrapper: Any) -> tuple[list[tuple[Any, Any]], str]:
+            leaves = [(jax.tree_util.GetAttrKey(name), getattr(wrapper, name)) for name in arrays]
+            # As text, a fill of NaN equals itself, and compiles only once.
+            return leaves, json.dumps({name: getattr(wrapper, name) for name in others})
+
+        def unflatten(static: str, leaves: Any) -> Any:
+            return cls(*leaves, **json.loads(static))
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+        jax.export.register_pytree_node_serialization(
+            cls,
+            serialized_name=f"jaxops.augment.{cls.__name__}",
+            serialize_auxdata=str.encode,
+            deserialize_auxdata=bytes.decode,
+        )
+        return cls
+
+    return register
+
+
+@_pytree("data")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mask(Options):
+    """A label for each pixel. It takes only the geometry, and keeps its dtype and values exactly.
+
+    Attributes:
+        data: `[N, H, W]`, or with an axis of K where the image has its channels. Any integer, bool
+            or float dtype. Beside a `Video`, an axis of frames may follow N.
+        fill: Its value where the image has padding or a warp's corners, such as an ignore index.
+    """
+
+    data: Any
+    fill: Any = 0
+
+    def __post_init__(self) -> None:
+        is_known = not isinstance(self.fill, jax.core.Tracer) and np.ndim(self.fill) == 0
+        fill = np.asarray(self.fill).item() if is_known else None
+        if not isinstance(fill, int | float):
+            raise TypeError(f"Mask: fill must be one static number, got {self.fill!r:.80}")
+        self._set(fill=fill)
+
+
+@_pytree("data", "valid")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Boxes(Options):
+    """Boxes in pixels. One with no area left turns invalid, and keeps its place in the array.
+
+    Attributes:
+        data: `[N, B, 4]`. Integers come back as float32.
+        valid: `[N, B]`, false for the rows that only pad. By default all are valid.
+        format: "xyxy" for two corners, "xywh" for a corner and the sides, or "cxcywh" for the
+            centre and the sides.
+    """
+
+    data: Any
+    valid: Any = None
+    format: str = "xyxy"
+
+    def __post_init__(self) -> None:
+        name = enum_value(self.format)  # torchvision's are in capitals
+        name = name.lower() if isinstance(name, str) else name
+        self._set(format=one_of("Boxes", "format", name, ("xyxy", "xywh", "cxcywh")))
+
+
+@_pytree("data", "visible")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Keypoints(Options):
+    """Points (x, y) in pixels. One that leaves the image turns invisible, and is not clamped.
+
+    Attributes:
+        data: `[N, ..., K, 2]`. Integers come back as float32.
+        visible: `[N, ..., K]`, as bools or as numbers such as COCO's 0, 1 and 2. It keeps its
+            dtype. By default all are visible.
+        flip_pairs: Pairs of indices along K, such as left and right eye, that a mirror swaps.
+        origin: "corner" if the first pixel's centre is (0.5, 0.5), or "center" if it is (0, 0).
+    """
+
+    data: Any
+    visible: Any = None
+    flip_pairs: Any = ()
+    origin: str = "corner"
+
+    def __post_init__(self) -> None:
+        rows = [np.ravel(pair) for pair in self.flip_pairs]
+        pairs = tuple(tuple(as_int("Keypoints", "flip_pairs", x) for x in row) for row in rows)
+        # Some datasets list each pair in both orders.
+        pairs = tuple(dict.fromkeys(tuple(sorted(pair)) for pair in pairs))
+        indices = [i for pair in pairs for i in set(pair)]
+        if any(len(pair) != 2 or pair[0] < 0 for pair in pairs) or len(set(indices)) < len(indices):
+            raise ValueError(
+                "Keypoints: flip_pairs must be pairs of indices from 0, with no index in two of "
+                f"them, such as [(1, 2), (3, 4)], got {self.flip_pairs!r:.80}"
+            )
+        origin = one_of("Keypoints", "origin", self.origin, ("corner", "center"))
+        self._set(flip_pairs=pairs, origin=origin)
+
+
+@_pytree("data")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Image(Options):
+    """One more image, which gets the same draws.
+
+    Attributes:
+        data: Of the first image's size and layout. Without `color`, it needs no channel axis.
+        color: If false, as for depth, it takes only the geometry and keeps its dtype and scale.
+            Padding and a warp's corners are then zero.
+    """
+
+    data: Any
+    color: bool = True
+
+    def __post_init__(self) -> None:
+        self._set(color=bool(self.color))
+
+
+@_pytree("data")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Video(Options):
+    """Clips, each with one draw for all its frames.
+
+    Attributes:
+        data: `[N, T, H, W, C]`, or with channels first `[N, T, C, H, W]`.
+    """
+
+    data: Any
+
+
+Wrapper: TypeAlias = Mask | Boxes | Keypoints | Image | Video
+
+
+def is_wrapper(value: Any) -> bool:
+    return isinstance(value, Wrapper)
+
+
+def holds_wrappers(value: Any) -> bool:
+    return any(map(is_wrapper, jax.tree.leaves(value, is_wrapper)))

@@ -1,0 +1,102 @@
+"""The steps whose size is drawn: what they fold into, and the kernels' paths that they take."""
+
+import jax
+import numpy as np
+import pytest
+
+from jaxops import augment as A
+from tests.oracles import geometry
+from tests.pipelines import KEY, check, check_gradients, drawn, images_for
+from tests.support import random_image
+
+
+def test_two_resizes_become_one_of_the_nearest_box_of_whole_pixels(backend, rng):
+    steps = [
+        A.RandomResize(5, 9),
+        A.RandomHorizontalFlip(),
+        A.RandomSizeCrop(2, 9),
+        A.Resize((8, 9)),
+    ]
+    own = {"size": (10, 15)}, {"on": True}, {"box": (1, 2, 6, 9)}, {}
+    view, image = A.Compose(steps), random_image(rng, (33, 50, 3))
+    params = {"sizes": None, "steps": own}
+    got = view.apply(params, {"image": image, "boxes": A.Boxes([[13, 3, 43, 23]])})
+    expected = geometry.resized_crop(image[:, ::-1], (3, 7, 20, 30), (8, 9))
+    np.testing.assert_allclose(got["image"], expected, atol=1e-5)
+    np.testing.assert_allclose(got["boxes"].data, [[0, 0, 9, 8]], atol=1e-5)
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_zooming_out_leaves_no_dark_rim(interpolation, backend):
+    steps = [A.RandomZoomOut(128 / 255, p=1), A.Resize((9, 13), interpolation)]
+    assert (A.Compose(steps)(KEY, np.full((4, 10, 10, 3), 128, np.uint8)) == 128).all()
+
+
+def test_gradients_through_a_zoom(backend, rng):
+    view = A.Compose([A.RandomZoomOut(0.3, (1, 2), p=1), A.RandomResize(5, 9), A.FixedSizeCrop(7)])
+    images = random_image(rng, (2, 6, 8, 3))
+    check_gradients(view, images, drawn(view, images), rng)
+
+
+def test_no_parameter_makes_a_stray_access(backend, rng):
+    steps = [A.RandomZoomOut(0.5), A.RandomSizeCrop(2, 9), A.ScaleJitter(9), A.FixedSizeCrop(8)]
+    view, images = A.Compose(steps), np.full((64, 9, 9, 3), 128, np.uint8)
+    extremes = np.int32([-(2**31), -(2**15), -1, 0, 1, 5, 2**15, 2**31 - 1])
+
+    def spoiled(x):
+        return rng.choice(extremes, x.shape) if x.dtype == np.int32 else x
+
+    got = view.apply(
+        jax.tree.map(spoiled, drawn(view, images)), {"image": images, "m": A.Mask(images)}
+    )
+    assert set(np.unique(got["m"].data)) <= {0, 128} and got["image"].max() <= 128
+
+
+def test_with_no_valid_box_the_image_stays_whole():
+    view = A.Compose([A.RandomIoUCrop(trials=2), A.Resize((4, 4))])
+    for boxes in (
+        A.Boxes(np.ones((8, 0, 4))),
+        A.Boxes(np.tile([0, 0, 9, 9], (8, 1, 1)), [[0]] * 8),
+    ):
+        params = view.sample(KEY, {"image": np.zeros((8, 9, 10, 3)), "boxes": boxes})
+        assert (params["steps"][0]["box"] == np.array([0, 0, 9, 10])).all()
+
+
+ENDS = {
+    "plain": [],
+    "normalized": [A.RandomApply([A.Normalize((0.1, 0.2, 0.3), (0.5, 0.6, 0.7))], 0.8)],
+    "contrast": [A.RandomApply([A.ColorJitter(0.3, 0.3)], 0.7)],
+    "blurred": [A.ColorJitter(contrast=0.3), A.RandomApply([A.GaussianBlur(9)]), A.Grayscale()],
+}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("channel_axis", [-1, -3])
+@pytest.mark.parametrize("size", [(150, 292), (37, 71)], ids=str)
+@pytest.mark.parametrize(
+    ("end", "dtype", "interpolation"),
+    [
+        ("plain", "uint8", "bicubic"),
+        ("plain", "float32", "bilinear"),
+        ("normalized", "bfloat16", "bilinear"),
+        ("normalized", "float16", "bicubic"),
+        ("contrast", "float32", "bicubic"),
+        ("blurred", "float32", "bilinear"),
+    ],
+)
+def test_bytes_at_every_scale_with_padding(
+    end, dtype, interpolation, size, channel_axis, backend, rng
+):
+    """The scales take every number of taps of the rolling kernel, and more than it has."""
+    flips = A.RandomHorizontalFlip(), A.RandomVerticalFlip()
+    crop = A.RandomCrop(size, 5, fill=(0.2, 0.5, 1))
+    steps = [flips[0], A.RandomResize(5, 9, interpolation), crop, *flips, *ENDS[end]]
+    view = A.Compose(steps, dtype=dtype, channel_axis=channel_axis)
+    images = images_for(view, rng, (9, 130, 150, 3), "uint8")
+    params = drawn(view, images)
+    sizes = np.outer([0.1, 0.21, 0.3, 0.42, 0.55, 0.8, 1, 1.4, 2.5], (130, 150)).astype(np.int32)
+    spare = sizes - size + 10
+    least = -5 - np.maximum(-spare, 0)
+    params["steps"][1]["size"][:] = sizes
+    params["steps"][2]["corner"][:] = rng.integers(least, least + abs(spare) + 1)
+    check(view, images, params=params)
