@@ -69,7 +69,7 @@ def measure(row: Row, rate: float, alone: bool) -> dict[str, Any]:
         except Exception as error:
             print(f"{name} failed on {row.name!r}: {error!r}", file=sys.stderr)
             failed.append(name)
-    floor = sum(x.size * x.dtype.itemsize for x in arrays) / rate
+    floor = (sum(x.size * x.dtype.itemsize for x in arrays) - row.unread_bytes(*args)) / rate
     return {
         "name": row.name,
         "floor": floor,

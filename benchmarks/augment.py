@@ -45,12 +45,6 @@ def _unequal_photos(batch: int) -> list[Array]:
     return [*_keys_and_images(batch, 500, 500, 3), sizes]
 
 
-def _dino(keys: Array, images: Array) -> list[Array]:
-    views = A.recipes.dino(dtype=jnp.bfloat16)
-    own_keys = jax.vmap(partial(jax.random.split, num=len(views)), out_axes=1)(keys)
-    return [view(own, images) for view, own in zip(views, own_keys, strict=True)]
-
-
 def _recipe_rows(shrink: int) -> Iterator[Row]:
     batch = 1024 // shrink
 
@@ -71,7 +65,9 @@ def _recipe_rows(shrink: int) -> Iterator[Row]:
     photos = partial(_unequal_photos, batch)
     yield Row("standard view, padded to 500²", photos, standard_view(), with_jnp=False)
     yield Row("imagenet_eval, padded to 500²", photos, A.recipes.imagenet_eval(dtype=jnp.bfloat16))
-    yield other("dino, ten crops", _dino)
+    dino = A.recipes.dino(dtype=jnp.bfloat16)
+    yield other("dino, ten crops", dino, target=7)
+    yield other("dino, batch 64", dino, 64 // shrink, 256, 256, 3)
     yield row(
         "cifar, 50,000 of 32²", A.recipes.cifar(dtype=jnp.bfloat16), 50_000 // shrink, 32, 32, 3
     )

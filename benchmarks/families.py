@@ -11,10 +11,21 @@ from benchmarks import (
     scalar,
     space_to_batch,
     supervised,
+    targets,
 )
 from benchmarks.row import Row
 
-FAMILIES = (augment, supervised, geometry, color, one_hot, space_to_batch, scalar, compression)
+FAMILIES = (
+    augment,
+    supervised,
+    targets,
+    geometry,
+    color,
+    one_hot,
+    space_to_batch,
+    scalar,
+    compression,
+)
 
 
 def rows_matching(pattern: str, shrink: int) -> list[Row]:

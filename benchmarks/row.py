@@ -21,6 +21,7 @@ class Row:
             functions return the call to time.
         target: The most that the kernel should take on an H100, in floors.
         with_jnp: Whether to time the jnp backend too. For some pipelines it takes long to compile.
+        unread_bytes: From the arrays, how much of them the job doesn't need, nor the floor count.
     """
 
     name: str
@@ -29,6 +30,7 @@ class Row:
     peers: Mapping[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
     target: float | None = None
     with_jnp: bool = True
+    unread_bytes: Callable[..., float] = lambda *_: 0
 
 
 def uniform(shape: Sequence[int], dtype: Any = "float32", low: float = 0, high: float = 1) -> Array:
