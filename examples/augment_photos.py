@@ -34,7 +34,7 @@ TO_UPRIGHT = {
 }
 UNREADABLE = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
 SIDE = 224
-LONGEST_SIDE = 512  # Larger photos are shrunk, since all are padded to the largest.
+PADDED_SIDE = 512
 GAP = 4
 MOST_ROWS = 32
 GPU_BATCH = 256  # More than the sheet needs, so that the time is not all the cost of a call.
@@ -60,7 +60,7 @@ def read_photo(path: Path) -> np.ndarray:
     if white := DEEP_GREY_WHITES.get(photo.mode[0]):  # converting would clip these, not scale them
         photo = Image.fromarray(np.uint8((np.asarray(photo) / white).clip(0, 1) * 255 + 0.5))
     photo = photo.convert("RGBA")
-    photo.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    photo.thumbnail((PADDED_SIDE, PADDED_SIDE))  # collate would, but all photos wait in memory
     on_white = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo)
     return np.asarray(on_white.convert("RGB"))
 
@@ -81,15 +81,6 @@ def read_photos(paths: Sequence[Path]) -> list[np.ndarray]:
         except UNREADABLE as error:
             print(f"Skipped {file}: {error}", file=sys.stderr)
     return photos
-
-
-def padded_batch(photos: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """One array, padded at the bottom and right, and each photo's own height and width."""
-    sizes = np.array([photo.shape[:2] for photo in photos], np.int32)
-    batch = np.zeros((len(photos), *sizes.max(0), 3), np.uint8)
-    for padded, photo in zip(batch, photos, strict=True):
-        padded[: photo.shape[0], : photo.shape[1]] = photo
-    return batch, sizes
 
 
 def contact_sheet(columns: Sequence[Sequence[np.ndarray]]) -> Image.Image:
@@ -135,7 +126,7 @@ def main() -> None:
     samples = [Path(skimage.data.data_dir, name) for name in SAMPLE_PHOTOS]
     if not (photos := read_photos(options.paths or samples)):
         sys.exit("No photo could be read.")
-    batch, sizes = padded_batch(photos)
+    batch, sizes = A.collate(photos, PADDED_SIDE)
     views = views_of(options.recipe)
     keys = jax.random.split(jax.random.key(options.seed % 2**32), options.variants)
     variants = [view(key, batch, sizes) for key, view in zip(keys, itertools.cycle(views))]

@@ -17,6 +17,7 @@ CALLS = [
     "RandomCrop(200, padding=60)",
     "RandomResizedCrop(200)",
     "Pad(30, padding_mode='reflect')",
+    "FixedSizeCrop(240)",
     "RandomRotation(45)",
     "RandomAffine(10, shear=40)",
     "RandomPerspective(0.6, p=1)",
@@ -40,6 +41,14 @@ CALLS = [
     "TrivialAugmentWide()",
     "AutoAugment()",
 ]
+# Each is followed by a step that fixes the size.
+DRAWN_SIZES = [
+    "ScaleJitter(200, (0.3, 0.7))",
+    "RandomResize(250, 400)",
+    "RandomShortestSize([90, 140])",
+    "RandomZoomOut(0.5, (1.2, 2), p=1)",
+    "RandomSizeCrop(80, 160)",
+]
 MIXES = ["MixUp(8, num_classes=2)", "CutMix(8, num_classes=2)"]
 
 
@@ -52,6 +61,8 @@ def main() -> None:
     for call in CALLS:
         # Each caption is the very code that is run.
         pictures[call] = A.Compose([eval(call, vars(A))], dtype="float32")(key, photo).clip(0, 1)
+    for call in DRAWN_SIZES:
+        pictures[call] = A.Compose([eval(call, vars(A)), A.FixedSizeCrop(200, 1)])(key, photo) / 255
     for call in MIXES:
         pictures[call] = eval(call, vars(A))(key, [photo, other], [0, 1])[0][0] / 255
 

@@ -128,3 +128,11 @@ def test_nothing_to_read(tmp_path):
     run = run_example(tmp_path / "missing.jpg")
     assert run.returncode == 1
     assert "missing.jpg" in run.stderr and "Traceback" not in run.stderr
+
+
+def test_the_picture_of_targets(tmp_path):
+    command = [sys.executable, SCRIPT.with_name("draw_targets.py"), "--output", tmp_path / "a.png"]
+    subprocess.run(command, check=True)
+    pixels = np.asarray(Image.open(tmp_path / "a.png").convert("RGB"))
+    for part in np.array_split(pixels, 6, 1):  # Each column has the outline of a box.
+        assert (part == (0, 255, 255)).all(-1).any()
