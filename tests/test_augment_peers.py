@@ -61,7 +61,7 @@ def warped_in_torchvision(step, params, x):
 
 def padded_to(x, corner, size, fill):
     before, after = np.negative(corner).clip(0), np.add(corner, size) - F.get_size(x)
-    padded = F.pad(x, [*before[::-1].tolist(), *after.clip(0)[::-1].tolist()], list(fill))
+    padded = F.pad(x, [*before[::-1].tolist(), *after.clip(0)[::-1].tolist()], fill)
     return F.crop(padded, *np.clip(corner, 0, None).tolist(), *map(int, size))
 
 
@@ -83,9 +83,9 @@ def in_torchvision(step, params, x):
         case A.RandomSizeCrop():
             return F.crop(x, *params["box"].tolist())
         case A.RandomZoomOut():
-            return padded_to(x, params["box"][:2], params["box"][2:], step.fill)
+            return padded_to(x, params["box"][:2], params["box"][2:], list(step.fill))
         case A.FixedSizeCrop():
-            return padded_to(x, params["corner"], step.size, step.fill)
+            return padded_to(x, params["corner"], step.size, list(step.fill))
         case A.CenterCrop():
             return T.CenterCrop(step.size)(x)
         case A.RandomCrop():

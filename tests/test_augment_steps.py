@@ -31,6 +31,7 @@ STEPS = [
     A.Compose([add_noise], value_range=[-1, 1]),
     A.CutMix(num_classes=np.int64(3)),
     A.Cutout([2, 3], value="random"),
+    A.FixedSizeCrop([4, 5], [0.5]),
     A.GaussianBlur(3),
     A.GaussianNoise(),
     A.Grayscale(),
@@ -50,13 +51,20 @@ STEPS = [
     A.RandomGrayscale(),
     A.RandomHorizontalFlip(),
     A.RandomInvert(),
+    A.RandomIoUCrop(sampler_options=[0.5]),
     A.RandomPerspective(fill=[1]),
     A.RandomPosterize(3),
+    A.RandomResize(np.int32(4), 9),
     A.RandomResizedCrop(4),
     A.RandomRotation([0, 90], center=np.array([0, 0])),
+    A.RandomShortestSize(range(4, 9)),
+    A.RandomSizeCrop(4, 9),
     A.RandomSolarize(0.5),
     A.RandomVerticalFlip(),
+    A.RandomZoomOut(side_range=[1, 2]),
     A.Resize(4),
+    A.SanitizeBoundingBoxes(),
+    A.ScaleJitter([4, 5], [1, 2]),
     A.RandAugment.from_timm("rand-m9"),
     A.ToneCurve(draw_colors),
     A.TrivialAugmentWide(),
@@ -66,7 +74,8 @@ each_step = pytest.mark.parametrize("step", STEPS, ids=lambda step: type(step)._
 
 
 def test_every_step_is_listed():
-    assert [type(step).__name__ for step in STEPS] == A.__all__[:-1]
+    others = {"Boxes", "Image", "Keypoints", "Mask", "Video", "MultiView", "collate", "recipes"}
+    assert [type(step).__name__ for step in STEPS] == [x for x in A.__all__ if x not in others]
 
 
 @each_step

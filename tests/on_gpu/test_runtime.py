@@ -51,6 +51,11 @@ def _round_trip(form, x):
     return message, count, [form.decode(jnp.stack([message] * n), residual) for n in (2, 9)]
 
 
+def _views_with_masks(images):
+    views = A.MultiView([A.recipes.large_scale_jitter(67)] * 3)
+    return views(np.uint32([0, 1]), {"image": images, "mask": A.Mask(images[..., 0])})
+
+
 _BRANCHING = A.Compose(
     [
         A.RandomResizedCrop(64),
@@ -79,6 +84,7 @@ JOBS = [
     Job("standard_view", partial(standard_view(64), np.uint32([0, 1])), _photos("uint8")),
     Job("branches", partial(_BRANCHING, np.uint32([0, 1])), _photos("uint8")),
     Job("tones", partial(_TONES, np.uint32([0, 1])), _photos("uint8")),
+    Job("views_with_masks", _views_with_masks, _photos("uint8")),
     Job("equalize_in_parts", jaxops.equalize, _photos("uint8", side=200)),
     Job("wide_blur", partial(jaxops.gaussian_blur, sigma=5, kernel_size=41), _photos("float16")),
     *(

@@ -1,6 +1,5 @@
 """MultiView: several pipelines on the same images."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,23 +16,18 @@ from jaxops._src.augment.targets.bundle import Bundle
 from jaxops._src.primitive import map_examples
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class MultiView(Options, Sequence[Compose]):
     """A tuple of pipelines that can be called. Each gets its own key, made from the one given.
 
-    Attributes:
-        views: The pipelines. Equal ones that are a single pass share their launches.
+    Equal views that are a single pass share their launches.
     """
 
-    views: Sequence[Compose]
-
-    def __post_init__(self) -> None:
-        views = tuple(self.views) if isinstance(self.views, Iterable) else ()
-        if not views or not all(isinstance(view, Compose) for view in views):
+    def __init__(self, views: Iterable[Compose]) -> None:
+        self._views = tuple(views) if isinstance(views, Iterable) else ()
+        if not self._views or not all(isinstance(view, Compose) for view in self._views):
             raise TypeError(
-                f"MultiView: views must be a list of at least one Compose, got {self.views!r:.80}"
+                f"MultiView: views must be a list of at least one Compose, got {views!r:.80}"
             )
-        self._set(views=views)
 
     def __call__(
         self, key: Array | None, images: Any = None, sizes: ArrayLike | None = None
@@ -79,22 +73,22 @@ class MultiView(Options, Sequence[Compose]):
         return tuple
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MultiView, (self.views,)
+        return MultiView, (self._views,)
 
     def __repr__(self) -> str:
-        return f"MultiView({list(self.views)!r})"
+        return f"MultiView({list(self._views)!r})"
 
     def __len__(self) -> int:
-        return len(self.views)
+        return len(self._views)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.views[index]
+        return self._views[index]
 
     def __eq__(self, other: object) -> bool:
-        return self.views == other
+        return self._views == other
 
     def __hash__(self) -> int:
-        return hash(self.views)
+        return hash(self._views)
 
     def __add__(self, other: Any) -> tuple[Any, ...]:
         return tuple(self) + other
@@ -112,7 +106,7 @@ def _unflatten(_: None, leaves: Sequence[Any]) -> Any:
     return MultiView(leaves) if all(isinstance(x, Compose) for x in leaves) else tuple(leaves)
 
 
-jax.tree_util.register_pytree_node(MultiView, lambda x: (x.views, None), _unflatten)
+jax.tree_util.register_pytree_node(MultiView, lambda x: (tuple(x), None), _unflatten)
 
 
 def _sample_and_apply(

@@ -23,7 +23,7 @@ copyreg.pickle(_PublicType, _pickled_name)
 
 
 class Options(metaclass=_PublicType):
-    """A frozen dataclass of jaxops.augment.
+    """A class of jaxops.augment, as a rule a frozen dataclass.
 
     A pickle holds its fields as they were stored, so a new field needs a plain default.
     """
