@@ -100,6 +100,45 @@ def test_per_item_says_which_arrays_have_a_row_for_each_box():
     assert batch["was"].shape == (1, 2) and batch["objects"]["labels"].shape == (1, 3)
 
 
+def test_a_guess_that_may_be_chance_is_warned_of():
+    with pytest.warns(UserWarning, match=pattern("'was' chance per_item")):
+        A.collate([sample(4, 6, 2, was=(4, 6))], 8, 3)
+
+
+def test_instance_masks_and_labels_need_no_boxes():
+    one = {"image": np.ones((4, 4)), "masks": A.Mask(np.ones((4, 4, 2), bool)), "labels": [5, 6]}
+    batch, _ = A.collate([one], 4, 3)
+    assert batch["masks"].data.shape == (1, 4, 4, 3) and batch["labels"].tolist() == [[5, 6, 0]]
+
+
+@pytest.mark.parametrize("frames", [(), (4,)], ids=["for the clip", "for each frame"])
+def test_a_clips_objects_are_padded_and_never_its_frames(frames):
+    def clip(count):
+        return {
+            "image": A.Video(np.ones((4, 3, 8, 8))),
+            "boxes": A.Boxes(np.ones((*frames, count, 4))),
+            "points": A.Keypoints(np.ones((*frames, count, 17, 2))),
+            "masks": A.Mask(np.ones((*frames, count, 8, 8), bool)),
+            "labels": np.ones((*frames, count), int),
+        }
+
+    batch, _ = A.collate([clip(4), clip(2)], 8, 5, channel_axis=-3)
+    del batch["image"]
+    assert {x.shape[: 2 + len(frames)] for x in jax.tree.leaves(batch)} == {(2, *frames, 5)}
+
+
+def test_empty_lists_take_the_others_form_and_polygons_are_listed():
+    polygons = [[1, 2, 3], [1, 2, 3, 4]]
+    full = sample(4, 6, 2, tags=[[0.5] * 3] * 2, outlines=polygons)
+    batch, _ = A.collate([sample(4, 6, 0, tags=[], outlines=[]), full], 8, 3)
+    assert batch["tags"].shape == (2, 3, 3) and batch["outlines"] == [[], polygons]
+
+
+def test_channels_first_are_warned_of():
+    with pytest.warns(UserWarning, match="channel_axis=-3"):
+        A.collate([np.zeros((3, 20, 30), np.uint8)], 16)
+
+
 def test_without_max_items_the_batchs_most_are_kept():
     with pytest.warns(UserWarning, match="without max_items"):
         batch, _ = A.collate([sample(4, 6, 2), sample(4, 6, 5)], 8)
@@ -126,6 +165,9 @@ MISTAKES = {
     ),
     "'classes' one kind Mask(fill=-1) Mask(fill=0)": _second(classes=A.Mask(np.ones((4, 6)))),
     "'id' () in sample 0 (2,) per_item": _second(id=[1, 2]),
+    "'kinds' a row for each box [2] rows and [3] boxes": lambda: A.collate(
+        [sample(4, 6, 3, kinds=[1, 2])], 8, 3, per_item=["kinds"]
+    ),
     "per_item has 'lables'": lambda: A.collate([sample(4, 6, 2)], 8, per_item=["lables"]),
 }
 

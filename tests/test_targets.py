@@ -167,7 +167,13 @@ def test_a_second_image_gets_the_same_draws_and_depth_only_the_geometry(backend,
 def test_all_else_passes_through_as_it_is():
     labels, names = np.arange(2, dtype=np.int64), ["a", "b"]
     nested = {"box": A.Boxes(np.ones((2, 1, 4))), "names": "ab"}
-    inputs = {"z": labels, "image": np.zeros((2, 4, 4, 3)), 7: names, "deep": (nested, None)}
+    inputs = {
+        "z": labels,
+        "image": np.zeros((2, 4, 4, 3)),
+        7: names,
+        "odd": {1: 2, "a": 3},
+        "deep": (nested, None),
+    }
     got = A.Compose([FLIP])(KEY, inputs)
     assert list(got) == list(inputs) and got["z"] is labels and got[7] is names
     assert got["deep"][0]["names"] == "ab" and got["deep"][0]["box"].valid.shape == (2, 1)

@@ -1,5 +1,7 @@
 """Mistakes with targets and drawn sizes: each error says what to write instead."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,9 @@ MISTAKES = {
     'third argument "mask": Mask(masks)': lambda: VIEW(KEY, IMAGES, MASKS),
     'third argument got Mask "mask": Mask(masks)': lambda: VIEW(KEY, IMAGES, A.Mask(MASKS)),
     "in a dict got tuple": lambda: VIEW(KEY, (IMAGES, A.Mask(MASKS))),
+    "Plain holds a target no pytree": _with(
+        dataclasses.make_dataclass("Plain", "x")(A.Mask(MASKS))
+    ),
     "in a dict got Mask": lambda: VIEW(KEY, A.Mask(MASKS)),
     "fill from 0 to 255 uint8 got -1 wider": _with(A.Mask(MASKS, -1)),
     "fill whole number got 0.5": _with(A.Mask(MASKS, 0.5)),
@@ -52,10 +57,10 @@ MISTAKES = {
     "flip_pairs no index in two": lambda: A.Keypoints(BOXES, flip_pairs=[(0, 1), (1, 2)]),
     "origin 'corner', 'center'": lambda: A.Keypoints(BOXES, origin="centre"),
     "halved: can't move targets (8, 9) into (4, 9)": _with(A.Boxes(BOXES), halved),
-    "ScaleJitter own size FixedSizeCrop got no step": _steps(JITTER, FLIP),
-    "ScaleJitter own size got GaussianBlur": _steps(JITTER, A.GaussianBlur(3), CROP),
+    "ScaleJitter own size before the end. FixedSizeCrop": _steps(JITTER, FLIP),
+    "ScaleJitter own size before GaussianBlur": _steps(JITTER, A.GaussianBlur(3), CROP),
     "ScaleJitter own size the end of a branch": _steps(A.RandomChoice([JITTER, CROP]), CROP),
-    "ScaleJitter own size got RandomApply": _steps(JITTER, A.RandomApply([CROP])),
+    "ScaleJitter own size before RandomApply": _steps(JITTER, A.RandomApply([CROP])),
     "RandomZoomOut: Put it first": _steps(A.RandomApply([JITTER]), A.RandomZoomOut(), CROP),
     "RandomZoomOut: fill 0..1 scale": _steps(A.RandomZoomOut(123), CROP),
     "RandomZoomOut: side_range from 1": lambda: A.RandomZoomOut(side_range=(0.5, 2)),
@@ -79,4 +84,4 @@ def test_what_cannot_work_is_named(words):
 
 def test_a_target_with_no_wrapper_is_warned_of():
     with pytest.warns(UserWarning, match=pattern("'mask' unchanged Mask(mask)")):
-        assert VIEW(KEY, {"image": IMAGES, "mask": MASKS})["mask"] is MASKS
+        assert VIEW(KEY, {"image": IMAGES, "target": {"mask": MASKS}})["target"]["mask"] is MASKS

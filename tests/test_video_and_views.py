@@ -98,6 +98,7 @@ def test_the_recipes_views_still_do_what_a_tuple_does():
     assert isinstance(views, tuple) and isinstance(views, A.MultiView)
     assert views == plain and plain == views and hash(views) == hash(plain)
     assert (views[1:], views + plain, plain + views, 2 * views) == ((second,), *[plain * 2] * 3)
+    assert type(views[:1]) is A.MultiView and views[:0] == ()
     assert views.index(second) == 1 and views.count(first) == 1 and second in views
     assert jax.tree.map(lambda view: len(view.transforms), views) == (6, 7)
     for again in (pickle.loads(pickle.dumps(views)), copy.deepcopy(views)):

@@ -2,8 +2,8 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,85 +12,107 @@ from jax import Array
 
 from jaxops._src.augment import runner
 from jaxops._src.augment.program import Program
-from jaxops._src.augment.targets.bundle import Bundle, axes_of
+from jaxops._src.augment.targets.bundle import Axes, Bundle, axes_of
 from jaxops._src.augment.targets.geometry import geometry_of
-from jaxops._src.augment.targets.masks import moved_mask
+from jaxops._src.augment.targets.masks import mask_map, moved_mask
 from jaxops._src.augment.targets.points import moved_boxes, moved_keypoints
 from jaxops._src.augment.targets.wrappers import Boxes, Image, Keypoints, Mask, Video, Wrapper
 from jaxops._src.geometry.sizes import sides_of
 
+_Result = TypeVar("_Result")
+
 
 class _Pipeline(Protocol):
+    @property
+    def _channels_first(self) -> bool: ...
+
     def _program(self, params: Any, image: Any, frame: Array | None = None) -> Program: ...
 
     def _result_dtype(self, image: Any) -> np.dtype: ...
 
 
 def apply(view: _Pipeline, bundle: Bundle, params: Any) -> Bundle:
-    bundle = jax.tree.map(jnp.asarray, bundle)
-    return Bundle(_recolored(view, bundle.image, params), _moved_targets(view, bundle, params))
+    (result,) = apply_views(view, bundle, params["sizes"], params["steps"], None)
+    return result
 
 
 def apply_views(
-    view: _Pipeline, bundle: Bundle, sizes: Any, steps: Any, count: int
+    view: _Pipeline, bundle: Bundle, sizes: Any, steps: Any, count: int | None
 ) -> list[Bundle]:
-    """The steps' parameters have an axis of `count` views."""
+    """The steps' parameters have an axis of `count` views, unless that is None."""
     bundle = jax.tree.map(jnp.asarray, bundle)
-
-    def of_frame(image: Array, frame: Array | None) -> list[Array]:
-        def program_of(own: Any) -> Program:
-            return view._program({"sizes": sizes, "steps": own}, image, frame)
-
-        return runner.run_views(program_of, steps, count, image, sizes, view._result_dtype(image))
-
-    results = []
-    for i, data in enumerate(_over_frames(of_frame, bundle.image.data)):
-        params = {"sizes": sizes, "steps": jax.tree.map(operator.itemgetter(i), steps)}
-        image = dataclasses.replace(bundle.image, data=data)
-        results.append(Bundle(image, _moved_targets(view, bundle, params)))
-    return results
+    views = _Views(view, bundle, sizes, steps, count)
+    results: Any = map(views.of, (bundle.image, *bundle.targets))
+    return [Bundle(image, tuple(targets)) for image, *targets in zip(*results, strict=True)]
 
 
-def _over_frames(function: Callable[[Array, Array | None], Any], data: Array) -> Any:
-    if data.ndim == 3:
-        return function(data, None)
-    return jax.vmap(function)(data, jnp.arange(data.shape[0], dtype=jnp.uint32))
+@dataclasses.dataclass(frozen=True)
+class _Views:
+    """Its methods give a list, with a result for each view."""
 
+    view: _Pipeline
+    bundle: Bundle
+    sizes: Any
+    steps: Any
+    count: int | None
 
-def _recolored(view: _Pipeline, picture: Image | Video, params: Any) -> Image | Video:
-    """With every step, and not just the geometry."""
-
-    def of_frame(image: Array, frame: Array | None) -> Array:
-        program = view._program(params, image, frame)
-        return runner.run(program, image, params["sizes"], view._result_dtype(image))
-
-    return dataclasses.replace(picture, data=_over_frames(of_frame, picture.data))
-
-
-def _moved_targets(view: _Pipeline, bundle: Bundle, params: Any) -> tuple[Wrapper, ...]:
-    if not bundle.targets:
-        return ()
-    program = view._program(params, jax.ShapeDtypeStruct(bundle.shape, bundle.image.data.dtype))
-    channels_first = program.source.channels_first
-    sides = sides_of(bundle.shape, channels_first)
-
-    def moved(target: Wrapper) -> Wrapper:
+    def of(self, target: Wrapper) -> Sequence[Wrapper]:
         match target:
             case Boxes():
-                return moved_boxes(target, geometry_of(program))
+                return self._each(lambda steps: moved_boxes(target, self._geometry(steps)))
             case Keypoints():
-                return moved_keypoints(target, geometry_of(program))
-            case Video() | Image(color=True):
-                return _recolored(view, target, params)
-        axes = axes_of(target.data.shape, sides, bundle.frames, channels_first)
-        assert axes is not None
-        if isinstance(target, Mask):
-            at = axes.height_axis(channels_first)
-            return Mask(moved_mask(target.data, at, target.fill, geometry_of(program)), target.fill)
-        added = () if axes.has_channels else (-3 if channels_first else -1,)
-        data = jnp.expand_dims(target.data, added)
-        geometry = geometry_of(program, data.shape[-3 if channels_first else -1])
-        data = _over_frames(lambda x, _: runner.run(geometry, x, params["sizes"], x.dtype), data)
-        return Image(data.squeeze(added), color=False)
+                return self._each(lambda steps: moved_keypoints(target, self._geometry(steps)))
+            case Mask(data, fill):
+                at = self._axes_of(data).height_axis(self.view._channels_first)
+                maps = self._each(lambda steps: mask_map(self._geometry(steps)))
+                results = [moved_mask(data, at, fill, own) for own in maps]
+            case Video(data) | Image(data, color=True):
+                results = self._run(self._program, data, self.view._result_dtype(data))
+            case Image(data):
+                results = self._only_moved(data)
+        return [dataclasses.replace(target, data=result) for result in results]
 
-    return tuple(map(moved, bundle.targets))
+    def _program(self, steps: Any, image: Any, frame: Array | None = None) -> Program:
+        return self.view._program({"sizes": self.sizes, "steps": steps}, image, frame)
+
+    def _geometry(self, steps: Any, channels: int = 1) -> Program:
+        image = jax.ShapeDtypeStruct(self.bundle.shape, self.bundle.image.data.dtype)
+        return geometry_of(self._program(steps, image), channels)
+
+    def _axes_of(self, data: Array) -> Axes:
+        channels_first = self.view._channels_first
+        sides = sides_of(self.bundle.shape, channels_first)
+        axes = axes_of(data.shape, sides, self.bundle.frames, channels_first)
+        assert axes is not None
+        return axes
+
+    def _each(self, function: Callable[[Any], _Result]) -> list[_Result]:
+        if self.count is None:
+            return [function(self.steps)]
+        stacked = jax.vmap(function, axis_size=self.count)(self.steps)
+        return [jax.tree.map(operator.itemgetter(i), stacked) for i in range(self.count)]
+
+    def _run(self, program_of: Callable[..., Program], data: Array, dtype: np.dtype) -> list[Array]:
+        """`program_of` takes the steps' parameters, an image, and its place in the clip."""
+
+        def of_frame(image: Array, frame: Array | None = None) -> list[Array]:
+            def own(steps: Any) -> Program:
+                return program_of(steps, image, frame)
+
+            if self.count is None:
+                return [runner.run(own(self.steps), image, self.sizes, dtype)]
+            return runner.run_views(own, self.steps, self.count, image, self.sizes, dtype)
+
+        if data.ndim == 3:
+            return of_frame(data)
+        return jax.vmap(of_frame)(data, jnp.arange(data.shape[0], dtype=jnp.uint32))
+
+    def _only_moved(self, data: Array) -> list[Array]:
+        channel_axis = -3 if self.view._channels_first else -1
+        added = () if self._axes_of(data).has_channels else (channel_axis,)
+
+        def geometry(steps: Any, image: Array, _: Any) -> Program:
+            return self._geometry(steps, image.shape[channel_axis])
+
+        results = self._run(geometry, jnp.expand_dims(data, added), data.dtype)
+        return [result.squeeze(added) for result in results]

@@ -196,7 +196,7 @@ class Compose(Container):
         canvas = self._canvas(shape, size)
         may_differ = size is not None or any(step._draws_size for step in self._nested())
         if may_differ and (last := self._after(canvas)).is_ragged:
-            raise checks.size_not_fixed("no step", last)
+            raise checks.size_not_fixed(checks.NO_STEP, last)
         if boxes and any(step._looks_at_boxes for step in self._nested()):
             canvas = canvas._replace(boxes=all_bounds(boxes, canvas.size))
         # One draw for all the steps: each more would add a hash to compile.

@@ -82,7 +82,8 @@ class MultiView(Options, Sequence[Compose]):
         return len(self._views)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._views[index]
+        found = self._views[index]
+        return MultiView(found) if isinstance(found, tuple) and found else found
 
     def __eq__(self, other: object) -> bool:
         return self._views == other

@@ -14,6 +14,7 @@ from jaxops._src.augment.program import Canvas
 
 # With and without a batch axis, so that one pipeline serves a batch and vmap over it.
 _CHANNEL_AXES = {-1: -1, 2: -1, 3: -1, -3: -3, 0: -3, 1: -3}
+NO_STEP = "no step"
 
 
 def _concrete(op: str, name: str, value: Any) -> np.ndarray:
@@ -95,9 +96,9 @@ def size_not_fixed(got: str, canvas: Canvas) -> ValueError:
     """For a step that meets images of unequal sizes, and can't take them."""
     if canvas.drawn_by is not None:
         return ValueError(
-            f"Compose: {canvas.drawn_by} gives each image its own size. A step that fixes the "
-            "size, such as FixedSizeCrop or Resize((h, w)), must follow before any but a flip, "
-            f"got {got}"
+            f"Compose: {canvas.drawn_by} gives each image its own size, so a step must fix the "
+            f"size before {'the end' if got == NO_STEP else got}. Put in a FixedSizeCrop, another "
+            "crop, or Resize((h, w))."
         )
     if canvas.largest_size is None:
         got = f"Resize and then {got}"

@@ -141,7 +141,9 @@ def _checked_video(name: str, video: Video, check_image: ImageCheck) -> Video:
 
 def _warn_of_bare_targets(entries: Mapping[Any, Any]) -> None:
     for name, value in entries.items():
-        if name in _USUAL_NAMES and getattr(value, "ndim", 0) >= 2:
+        if isinstance(value, Mapping):
+            _warn_of_bare_targets(value)
+        elif name in _USUAL_NAMES and getattr(value, "ndim", 0) >= 2:
             warn(
                 f"Compose: {name!r} is a bare array, so it passes through unchanged. To have it "
                 f"follow the image, wrap it: {_USUAL_NAMES[name].__name__}({name})."

@@ -8,13 +8,16 @@ import numpy as np
 
 from jaxops._src.arguments import one_of
 from jaxops._src.augment.steps import checks
-from jaxops._src.augment.targets.columns import Column, Fit, Items, Path, name_of
+from jaxops._src.augment.targets.columns import Column, Fit, Path, name_of
+from jaxops._src.augment.targets.items import Items
 from jaxops._src.augment.targets.wrappers import (
+    Boxes,
     Video,
     holds_wrappers,
     is_wrapper,
 )
 from jaxops._src.geometry.sizes import as_size, sides_of
+from jaxops._src.mistakes import warn_of_other_layout
 
 
 def collate(
@@ -36,7 +39,7 @@ def collate(
         oversize: "shrink" scales a larger image and its targets down to fit, and "raise" raises.
         per_item: The keys whose arrays have a row for each box, such as labels, or whose masks have
             a channel for each. They are padded with zeros. By default they are those that have as
-            many as there are boxes, in every sample.
+            many as there are boxes in every sample, or with no boxes, "labels" and "masks".
         channel_axis: -1 for channels last, or -3 for channels first.
 
     Returns:
@@ -58,9 +61,14 @@ def collate(
         own["image",] = _as_image(i, own["image",], channels_first)
 
     fits = [_fit(i, own["image",], size, oversize, channels_first) for i, own in enumerate(entries)]
-    columns = {path: Column(path, [own[path] for own in entries], fits) for path in entries[0]}
+    ranks = {np.ndim(x.data) for own in entries for x in own.values() if isinstance(x, Boxes)}
+    rows_may_have_frames = not ranks or max(ranks) > 2
+    columns = {
+        path: Column(path, [own[path] for own in entries], fits, rows_may_have_frames)
+        for path in entries[0]
+    }
     items = Items(columns.values(), max_items, per_item)
-    stacked = {path: column.stacked(items) for path, column in columns.items()}
+    stacked = {path: column.stacked(items.length_of(column)) for path, column in columns.items()}
     batch = _rebuilt(samples[0], stacked) if isinstance(samples[0], Mapping) else stacked["image",]
     return batch, np.array([fit.new for fit in fits], np.int32)
 
@@ -115,6 +123,7 @@ def _as_image(index: int, given: Any, channels_first: bool) -> Any:
             f"collate: the image of sample {index} must have shape [{axes}], with no batch axis "
             f"and at least one value, got shape {data.shape}"
         )
+    warn_of_other_layout("collate", data.shape, channels_first)
     return dataclasses.replace(given, data=data) if is_wrapper(given) else data
 
 

@@ -1,7 +1,7 @@
 """For collate: stacks one entry of every sample, and pads its pixels and its rows."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from jaxops._src.augment.targets.wrappers import (
     Video,
     is_wrapper,
 )
-from jaxops._src.mistakes import warn
 
 Path = tuple[Any, ...]
 
@@ -43,7 +42,9 @@ class Fit(NamedTuple):
 class Column:
     """One entry of every sample."""
 
-    def __init__(self, path: Path, values: list[Any], fits: list[Fit]) -> None:
+    def __init__(
+        self, path: Path, values: list[Any], fits: list[Fit], rows_may_have_frames: bool
+    ) -> None:
         self.path, self.first, self._values, self._fits = path, values[0], values, fits
         for i, value in enumerate(values):
             if _options(value) != _options(self.first):
@@ -53,6 +54,9 @@ class Column:
                 )
         self._is_on_pixels = isinstance(self.first, Mask | Image | Video) or path == ("image",)
         self._arrays = [self._as_array(i, value) for i, value in enumerate(values)]
+        self._has_frames = (rows_may_have_frames or self._is_on_pixels) and all(
+            array.shape[:1] == (fit.frames,) for array, fit in zip(self._arrays, fits, strict=True)
+        )
         self.item_axis = self._item_axis()
 
     @property
@@ -64,23 +68,26 @@ class Column:
     def has_items(self) -> bool:
         """Whether it surely does. Points of rank 2 may be one fixed skeleton."""
         if isinstance(self.first, Keypoints):
-            return self._arrays[0].ndim >= 3 + (self._fits[0].frames is not None)
+            return self._arrays[0].ndim >= 3 + self._has_frames
         return isinstance(self.first, Boxes)
 
-    def stacked(self, items: "Items") -> Any:
+    def stacked(self, length: int | None) -> Any:
+        """`length` is how many items to pad to, or None if it has none."""
         if self._is_on_pixels:
-            data = self._stacked_pixels(items.length_of(self))
+            data = self._stacked_pixels(length)
             return dataclasses.replace(self.first, data=data) if is_wrapper(self.first) else data
         if isinstance(self.first, Boxes | Keypoints):
-            return self._stacked_points(items.length_of(self))
+            return self._stacked_points(length)
         if any(array.dtype.kind in "OSU" for array in self._arrays):
             return self._values
-        return self._stack(self._arrays, self.item_axis, items.length_of(self))
+        return self._stack(self._arrays, self.item_axis, length)
 
     def _as_array(self, index: int, value: Any) -> np.ndarray:
         if not is_wrapper(value):
-            # An empty list of labels would otherwise be float.
-            return np.zeros(0, int) if isinstance(value, list) and not value else np.asarray(value)
+            if isinstance(value, list) and not value:
+                other = _plain_array(next((x for x in self._values if _plain_array(x).size), 0))
+                return np.zeros((0, *other.shape[1:]), other.dtype)
+            return _plain_array(value)
         data = np.asarray(value.data)
         if isinstance(value, Boxes | Keypoints):
             width = 4 if isinstance(value, Boxes) else 2
@@ -109,13 +116,13 @@ class Column:
         if any(array.ndim != rank for array in self._arrays):
             return None
         if isinstance(self.first, Mask):
-            at, has_frames = self._height_axis(0), self._fits[0].frames is not None
+            at = self._height_axis(0)
             if self._fits[0].channels_first:
-                return at - 1 if at > has_frames else None
+                return at - 1 if at > self._has_frames else None
             return at + 2 if at + 2 < rank else None
         if isinstance(self.first, Boxes | Keypoints):
             return rank - 2 - (isinstance(self.first, Keypoints) and self.has_items)
-        return None if self._is_on_pixels or rank == 0 else 0
+        return None if self._is_on_pixels or rank == 0 else int(self._has_frames and rank > 1)
 
     def _stack(self, arrays: Sequence[np.ndarray], axis: int | None, length: int | None) -> Any:
         """With `axis` padded to `length`, unless that is None."""
@@ -186,6 +193,15 @@ class Column:
         return dataclasses.replace(self.first, **dict(zip(("data", field), stacked, strict=True)))
 
 
+def _plain_array(value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except (
+        ValueError
+    ):  # Lists of unequal lengths, such as polygons, stay the objects that they are.
+        return np.array(None)
+
+
 def _options(value: Any) -> str:
     """A wrapper's kind and its static fields."""
     if not is_wrapper(value):
@@ -194,35 +210,3 @@ def _options(value: Any) -> str:
         x.name for x in dataclasses.fields(value) if x.name not in ("data", "valid", "visible")
     )
     return f"{type(value).__name__}({', '.join(f'{x}={getattr(value, x)}' for x in fields)})"
-
-
-class Items:
-    """Which entries have a row for each object, and how many rows they get."""
-
-    def __init__(self, columns: Iterable[Column], most: int | None, names: Any) -> None:
-        columns = list(columns)
-        self._most = most
-        self._counts = [column.counts for column in columns if column.has_items]
-        self._names = None if names is None else [names] if isinstance(names, str) else list(names)
-        for name in self._names or ():
-            if not any(name in column.path and column.counts is not None for column in columns):
-                raise ValueError(f"collate: per_item has {name!r}, but no such entry has rows")
-
-    def length_of(self, column: Column) -> int | None:
-        if (counts := column.counts) is None:
-            return None
-        named = counts in self._counts if self._names is None else set(column.path) & {*self._names}
-        if not (column.has_items or named):
-            return None
-        if self._most is None:
-            if min(counts) != max(counts) and column.has_items:
-                warn(
-                    "collate: without max_items, batches differ in shape, and each shape compiles."
-                )
-            return max(counts)
-        if max(counts) > self._most:
-            raise ValueError(
-                f"collate: {name_of(column.path)} of sample {np.argmax(counts)} has {max(counts)} "
-                f"items, but max_items is {self._most}. Raise max_items, or choose which to keep."
-            )
-        return self._most

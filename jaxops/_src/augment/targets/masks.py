@@ -1,9 +1,11 @@
 """Takes a mask through a program's geometry, by finding where each of its pixels comes from."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -19,24 +21,40 @@ from jaxops._src.geometry.sizes import MAX_SIDE
 from jaxops._src.geometry.window import fold, pair
 
 
-def moved_mask(mask: Array, height_axis: int, fill: Any, geometry: Program) -> Array:
-    """The width follows `height_axis`, and there may be any axes around the two."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class MaskMap:
+    """Where each pixel of a result of `size` comes from. remap.py describes the arrays."""
+
+    size: tuple[int, int] = dataclasses.field(metadata={"static": True})
+    tables: Array
+    warps: Array
+
+
+def mask_map(geometry: Program) -> MaskMap | None:
+    """None if nothing moves."""
     moves = [move for move in moves_of(geometry) if not isinstance(move.operation, Cull)]
     if not moves:
-        return mask
+        return None
     size = geometry.canvas.size
     warps = [i for i, move in enumerate(moves) if isinstance(move.operation, Project)][::-1]
     seen = [(len(moves), size), *((i, moves[i].size) for i in warps)]
     length = max(max(sides) for _, sides in seen)
     tables = jnp.stack([_tables(moves[:end], sides, length) for end, sides in seen])
     rows = [_warp_row(moves[i]) for i in warps] or [jnp.zeros(WARP_FLOATS, FLOAT32)]
+    return MaskMap(size, tables, lax.stop_gradient(jnp.stack(rows)))
 
-    before, sides, after = np.split(np.array(mask.shape, object), [height_axis, height_axis + 2])
-    dtype = in_whole_bytes(mask.dtype)
+
+def moved_mask(mask: Array, height_axis: int, fill: Any, how: MaskMap | None) -> Array:
+    """The width follows `height_axis`, and there may be any axes around the two."""
+    if how is None:
+        return mask
+    before, after = mask.shape[:height_axis], mask.shape[height_axis + 2 :]
+    sides, dtype = mask.shape[height_axis : height_axis + 2], in_whole_bytes(mask.dtype)
     planes = mask.astype(dtype).reshape(math.prod(before), *sides, math.prod(after))
-    static = {"size": size, "fill": np.array(fill, mask.dtype).astype(dtype).tobytes()}
-    (result,) = remap_p(planes, tables, lax.stop_gradient(jnp.stack(rows)), batch_rank=0, **static)
-    return result.reshape(*before, *size, *after).astype(mask.dtype)
+    bits = np.array(fill, mask.dtype).astype(dtype).tobytes()
+    (result,) = remap_p(planes, how.tables, how.warps, batch_rank=0, size=how.size, fill=bits)
+    return result.reshape(*before, *how.size, *after).astype(mask.dtype)
 
 
 def _warp_row(move: Move) -> Array:

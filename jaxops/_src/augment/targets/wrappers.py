@@ -5,6 +5,7 @@ JAX builds them around leaves that are no arrays, so a pipeline checks the array
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -158,4 +159,15 @@ def is_wrapper(value: Any) -> bool:
 
 
 def holds_wrappers(value: Any) -> bool:
-    return any(map(is_wrapper, jax.tree.leaves(value, is_wrapper)))
+    """Raises for one that JAX couldn't find, and that would stay behind unnoticed."""
+    if isinstance(value, Mapping):  # Flattening would sort keys that need not compare.
+        return any([holds_wrappers(child) for child in value.values()])
+    leaves = jax.tree.leaves(value, lambda x: is_wrapper(x) or isinstance(x, Mapping))
+    for leaf in leaves:
+        fields = dataclasses.fields(leaf) if dataclasses.is_dataclass(leaf) else ()
+        if any(is_wrapper(getattr(leaf, field.name, None)) for field in fields):
+            raise TypeError(
+                f"{type(leaf).__name__} holds a target, but is no pytree. Use a dict, or register "
+                "it with jax.tree_util.register_dataclass."
+            )
+    return any(is_wrapper(x) or (isinstance(x, Mapping) and holds_wrappers(x)) for x in leaves)
