@@ -30,14 +30,17 @@ __device__ __forceinline__ Places<Layout> places_from(int64_t first, int left, c
   return places;
 }
 
-// Most stages are such. A kernel that can count on it is a tenth faster, since it has fewer
-// instructions to run, and to fetch.
-__host__ __device__ inline bool is_plain(const Stage& stage) {
+// Most stages are such. A kernel that can count on it has fewer instructions to run, and to fetch.
+inline bool is_plain(const Stage& stage) {
   return !stage.route.drawn.data && stage.detour.kind == Detour::kNone && !stage.is_for_detour &&
-         !stage.is_rolled && !stage.blur.radii.data && !stage.geometry.surround.data &&
-         stage.in.views == 1 && stage.out.views == 1 && !stage.out.is_fine &&
-         stage.out.column_stride != 4;
+         !stage.is_rolled && !stage.geometry.surround.data &&
+         !has_any(stage.colors, color::has_table);
 }
+
+// Whether its launches may follow those of rolling.cu.
+template <Phase kPhase, class Layout>
+constexpr bool kWritesRgbBytes =
+    kPhase == Phase::kWrite && Layout::kIsRgb && Layout::kBytes && !kIsFine<Layout>;
 
 // A warp walks down a strip. `sums` are the partial sums to write, or the means to read.
 template <Phase kPhase, class Layout, bool kIsPlain = false>
@@ -45,7 +48,7 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
     direct_kernel(const __grid_constant__ Stage stage, const __grid_constant__ Pieces pieces,
                   typename Layout::T* sums) {
   using T = typename Layout::T;
-  if (kIsPlain && !is_plain(stage)) __builtin_unreachable();
+  constexpr bool kFollowsRolling = kWritesRgbBytes<kPhase, Layout> && !kIsPlain;
   constexpr int kSlots = Layout::kSlots, kMeans = Layout::kIsRgb ? 3 : 1;
   __shared__ struct {
     std::conditional_t<Layout::kIsRgb, Patch<T, 3>, Patch<T, 1, 1>> patch;
@@ -56,20 +59,19 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
   } of_warps[kDirectWarps];
   auto& [patch, colors, source, own_sums, its_left] = of_warps[warp_in_block()];
   int64_t& left = its_left;  // A lambda can't capture a binding.
-  if (kPhase == Phase::kWrite && stage.out.is_fine) let_next_kernel_start();
+  if (kFollowsRolling && stage.out.is_fine) let_next_kernel_start();
   const int64_t index = warp_in_grid();
   if (index >= pieces.count) return;
   if (kPhase == Phase::kWrite && index == pieces.count - 1) wait_for_previous_kernel();
   // The end of a canvas that has just been drawn is still in the cache.
   Piece piece(stage, pieces,
               kPhase == Phase::kSum && kIsFine<Layout> ? pieces.count - 1 - index : index);
-  const bool is_ours = is_on_route(stage, piece.image);
-  if (kPhase == Phase::kWrite && (!is_ours || blur_reach<T>(stage.blur, piece.image) > 0 ||
-                                  (detour_drawn(stage, piece.image) >= 0) != stage.is_for_detour)) {
-    return;
+  const bool is_ours = kIsPlain || is_on_route(stage, piece.image);
+  if constexpr (kPhase == Phase::kWrite) {
+    if (!is_ours) return;
+    if (stage.blur.sigma.data && blur_reach<T>(stage.blur, piece.image) > 0) return;
+    if (!kIsPlain && (detour_drawn(stage, piece.image) >= 0) != stage.is_for_detour) return;
   }
-  constexpr bool kFollowsRolling =
-      kPhase == Phase::kWrite && Layout::kIsRgb && Layout::kBytes && !kIsFine<Layout>;
   if constexpr (kFollowsRolling) {
     if (stage.is_rolled) {
       source.prepare(stage, piece.image);
@@ -110,7 +112,7 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
 #pragma unroll 1
     for (int done = 0; piece.top + done * stride < piece.bottom; done += kPatchRows) {
       Pixels<T, kSlots> pixels;
-      resampler.read(done, row_at, pixels, patch.rows[0]);
+      resampler.template read<!kIsPlain>(done, row_at, pixels, patch.rows[0]);
       const int top = piece.top + done * stride;
       const auto place = [&](int i, int slot) {
         if constexpr (Layout::kIsPixel) return int2{top + i, read.column(slot)};
@@ -124,7 +126,7 @@ __global__ void __launch_bounds__(kDirectWarps* kWarpSize, Layout::kResidentBloc
           if (i < piece.bottom - top) sum[slot] += value;
         });
       } else if constexpr (Layout::kIsRgb) {
-        if (!kIsFine<Layout> && stage.out.column_stride == 4) {
+        if (!kIsPlain && !kIsFine<Layout> && stage.out.column_stride == 4) {
           outlet.write_padded(pixels, piece.bottom - top);
         } else {
           patch.put_column(pixels, patch.interleaves(stage.out));
@@ -163,8 +165,8 @@ struct DirectLaunch {
   cudaError_t operator()(cudaStream_t stream, typename Layout::T* sums,
                          bool overlaps = false) const {
     const Grid grid = {ceil_div(pieces.count, kDirectWarps), kDirectWarps * kWarpSize, 0, overlaps};
-    if constexpr (kPhase == Phase::kWrite && Layout::kIsRgb && Layout::kBytes && !kIsFine<Layout>) {
-      if (is_plain(stage) && !has_any(stage.colors, color::has_table)) {
+    if constexpr (kWritesRgbBytes<kPhase, Layout>) {
+      if (is_plain(stage)) {
         return launch(direct_kernel<kPhase, Layout, true>, grid, stream, stage, pieces, sums);
       }
     }
@@ -244,6 +246,6 @@ cudaError_t allow_shared_memory(Kernel kernel, int& most_bytes) {
 }
 
 // Each band of a blur reads its margins again, so they are only as short as filling the GPU takes.
-constexpr int kMostBlurPatches = 64, kMostBlurWarps = 8;
+constexpr int kMostBlurPatches = 64, kEnoughBlurBlocks = 2048, kMostBlurWarps = 8;
 
 }  // namespace jaxops::augment

@@ -31,7 +31,7 @@ class Resampler<Fine> {
                                        const Places<Fine>& places)
       : in_(stage.in), column_(source.pixels + places.column(0)) {}
 
-  template <class RowAt>
+  template <bool = false, class RowAt>
   __device__ __forceinline__ void read(int done, RowAt row_at, Pixels<float, 3>& pixels, float*) {
     const int to_next_row = in_.width * sizeof(uint2);
     // The first lanes find this patch's rows, and the others the next one's.

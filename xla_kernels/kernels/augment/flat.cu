@@ -154,8 +154,7 @@ cudaError_t launch_blur(cudaStream_t stream, const Stage& stage, const typename 
   const int strip_width = even_part(ceil_div(stage.out.width, kRun), most_runs) * kRun;
   const int warps = ceil_div((strip_width + margins) * group, kValuesPerWarp);
   Pieces pieces(stage, group, stage.out.width, strip_width);
-  constexpr int kEnoughBlocks = 2048;
-  pieces.cut_bands(stage, kMostBlurPatches, kEnoughBlocks);
+  pieces.cut_bands(stage, kMostBlurPatches, kEnoughBlurBlocks);
   return launch(flat_blur_kernel<Layout>,
                 {pieces.count, warps * kWarpSize, warps * bytes_per_warp + spare_bytes}, stream,
                 stage, pieces, means);

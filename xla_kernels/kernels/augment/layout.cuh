@@ -45,7 +45,10 @@ struct Rgb {
   static constexpr Input kInput = kItsInput;
   static constexpr bool kIsRgb = true, kIsPixel = true, kBytes = kInput != Input::kAny;
   static constexpr int kSlots = 3, kPlaces = 1, kMostPatches = 8;
-  static constexpr int kResidentBlocks = kInput == Input::kFine ? 7 : 5;
+  // Planes need an address each, and spill registers with five blocks.
+  static constexpr int kResidentBlocks = kInput == Input::kFine          ? 7
+                                         : kInput == Input::kPlanarBytes ? 4
+                                                                         : 5;
   using Offset = std::conditional_t<kBytes, int, int64_t>;  // in bytes, within a row or to the next
 };
 

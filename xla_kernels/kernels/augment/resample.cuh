@@ -26,7 +26,7 @@ class Resampler {
 
   // Reads the patch that follows `done` rows. `row_at` gives, for such a number, the row in the
   // result, or kOutside. `scratch` is the warp's own, with an aligned value for each lane.
-  template <class RowAt>
+  template <bool kWithSurround = true, class RowAt>
   __device__ __forceinline__ void read(int done, RowAt row_at, Pixels<T, kSlots>& pixels,
                                        T* scratch) {
     if (done % kWarpSize == 0) {
@@ -54,7 +54,7 @@ class Resampler {
                    [&](T& value, int, int slot) { value = across_.taps(slot).any() ? value : 0; });
       }
     }
-    if (geometry_.surround.data) surround(down, pixels);
+    if (kWithSurround && geometry_.surround.data) surround(down, pixels);
     if (geometry_.clip)
       each_value(pixels, [](T& value, int, int) { value = clamp<T>(value, 0, 1); });
     if (geometry_.fill.data) fill(down, pixels);

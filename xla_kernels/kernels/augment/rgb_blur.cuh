@@ -102,8 +102,12 @@ cudaError_t launch_rgb_blur(cudaStream_t stream, const Stage& stage, const float
   const int most_warps = std::min(most_bytes / bytes_per_warp, kMostBlurWarps);
   const int warps = even_part(ceil_div(stage.out.width, kPatchColumns), most_warps - 1) + 1;
   Pieces pieces(stage, 3, stage.out.width, (warps - 1) * kPatchColumns);
-  constexpr int kEnoughBlocks = 512;
-  pieces.cut_bands(stage, kMostBlurPatches, kEnoughBlocks);
+  pieces.cut_bands(stage, kMostBlurPatches, kEnoughBlurBlocks);
+  // Bands this short are mostly margins, and pay only while the GPU is not yet full.
+  constexpr int kFewPatches = 3;
+  if (pieces.band_height < kFewPatches * kPatchRows) {
+    pieces.cut_bands(stage, kFewPatches, kEnoughBlurBlocks / 4);
+  }
   return launch(rgb_blur_kernel<Layout>, {pieces.count, warps * kWarpSize, warps * bytes_per_warp},
                 stream, stage, pieces, means);
 }
