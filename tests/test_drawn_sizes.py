@@ -32,6 +32,17 @@ def test_zooming_out_leaves_no_dark_rim(interpolation, backend):
     assert (A.Compose(steps)(KEY, np.full((4, 10, 10, 3), 128, np.uint8)) == 128).all()
 
 
+@pytest.mark.parametrize("channels", [3, 1])
+def test_padding_after_a_zoom_keeps_its_own_fill_of_zero(channels, backend):
+    view = A.Compose([A.RandomZoomOut(0.2, (2, 2), p=1), A.FixedSizeCrop(10)])
+    got = np.asarray(view(KEY, np.full((4, 4, channels), 255, np.uint8)))
+    assert dict(zip(*np.unique(got[..., 0], return_counts=True), strict=True)) == {
+        0: 36,
+        51: 48,
+        255: 16,
+    }
+
+
 def test_gradients_through_a_zoom(backend, rng):
     view = A.Compose([A.RandomZoomOut(0.3, (1, 2), p=1), A.RandomResize(5, 9), A.FixedSizeCrop(7)])
     images = random_image(rng, (2, 6, 8, 3))

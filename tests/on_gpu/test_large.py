@@ -27,12 +27,21 @@ def _room_and_kernels():
         yield
 
 
-def check_repeats(function, *small):
-    """Mapped over enough copies of `small`, `function` gives as many copies of its result."""
+def check_repeats(function, *small, has_mean=False):
+    """Mapped over enough copies of `small`, `function` gives as many copies of its result.
+
+    A pipeline sums a mean in pieces that depend on the batch's size. So there the copies must equal
+    each other, and may differ from the small result by a rounding in a few values.
+    """
     expected = jax.tree.leaves(jax.jit(function)(*small))
     copies = int(1.05 * 2**31) // max(x.size for x in [*small, *expected]) + 1
     large = [jnp.broadcast_to(x, (copies, *x.shape)) for x in small]
     got = jax.tree.leaves(jax.jit(jax.vmap(function))(*large))
+    if has_mean:
+        first, alone = np.float32(got[0][0]), np.float32(expected[0])
+        np.testing.assert_allclose(first, alone, rtol=float(jnp.finfo(got[0].dtype).eps), atol=1e-6)
+        assert (first != alone).mean() < 1e-3
+        expected = [got[0][0]]
     all_equal = jax.jit(lambda many, one: (many == one).all())
     assert all(map(all_equal, got, expected))
 
@@ -64,7 +73,7 @@ def test_hue_derivatives(rng):
 def test_a_pipeline(channel_axis, rng):
     view = standard_view((101, 103), dtype="bfloat16", channel_axis=channel_axis)
     images = np.moveaxis(random_image(rng, (7, 101, 103, 3), "uint8"), -1, channel_axis)
-    check_repeats(lambda x: view(jax.random.key(0), x), images)
+    check_repeats(lambda x: view(jax.random.key(0), x), images, has_mean=True)
 
 
 @pytest.mark.parametrize(("channels", "channel_axis"), [(1, 3), (9, 3), (4, 1)])

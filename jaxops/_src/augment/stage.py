@@ -5,7 +5,8 @@ record has these fields, where the stage needs them:
 
     window                     see `Window`
     route                      an index of `StageForm.routes`, or -1 if the result won't be read
-    fill, surround             of constant padding, and of the window's box outside the image
+    fill                       of constant padding
+    surround                   of the box outside the image; kernels then need a `fill`, even of 0
     parameter0, parameter1...  of the colour adjustments, before the blur or detour, then after it
     order_before, order_after  for each turn on that side, the index of an adjustment, or -1
     sigma, radii               of the blur

@@ -142,6 +142,7 @@ class _Builder:
                 self._new_pixels.append(instruction)
                 if any(fill):
                     self._set("surround", np.array(fill, FLOAT32), on)
+                    self._fields.setdefault("fill", np.zeros(1, FLOAT32))
             case Crop(edge, fill):
                 self._move(lambda x: x.padded(size).cropped(values[0]), on)
                 self._edges.choose(edge, on)
