@@ -16,6 +16,7 @@ from jax.experimental import topologies
 from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_sharding
 
 import jaxops
+from jaxops import augment as A
 from jaxops import compression as C
 from tests.cases import CASES
 from tests.cases.augment import standard_view
@@ -143,6 +144,15 @@ def test_the_standard_view_is_one_call_with_no_loop_and_little_workspace(shape, 
     assert kernel_calls(compiled.as_text()) == ["jaxops_augment_pass"]
     assert not re.search(r" (while|sort)\(", compiled.as_text())
     assert compiled.memory_analysis().temp_size_in_bytes < 0.03 * 64 * 224 * 224 * 3
+
+
+@pytest.mark.parametrize(("side", "copies"), [(365, 0), (366, 1)])
+def test_a_bilinear_resize_is_kept_only_if_smaller_than_its_source(side, copies, gpus):
+    view = A.Compose([A.RandomResizedCrop(224), A.ColorJitter(contrast=0.4)])
+    shape = (64, side, side, 3)
+    args = jax.ShapeDtypeStruct((64, 2), "uint32"), jax.ShapeDtypeStruct(shape, "uint8")
+    temporaries = compile_for_one(gpus, view, *args).memory_analysis().temp_size_in_bytes
+    assert temporaries / (64 * 224 * 224 * 8) == pytest.approx(copies, abs=0.03)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from jaxops._src.color.adjustments import Adjustment
 from jaxops._src.geometry.filters import Filter
 
 FLOAT32 = np.dtype(np.float32)
+FINE_PIXEL_BYTES = 8  # on the canvas of a stage that resizes once
 
 # Colour adjustments, in groups. An order may shuffle or skip them, but only within their group.
 Groups = tuple[tuple[Adjustment, ...], ...]

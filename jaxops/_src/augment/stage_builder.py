@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.augment.form import FLOAT32, PolicyForm, Route, StageForm
+from jaxops._src.augment.form import FINE_PIXEL_BYTES, FLOAT32, PolicyForm, Route, StageForm
 from jaxops._src.augment.program import (
     Blur,
     Crop,
@@ -226,7 +227,7 @@ class _Builder:
                 "radii": pair(radii)[self._blurs.index] if len(radii) > 1 else None,
                 **{f"parameter{i}": value for i, value in enumerate(parameters)},
                 **self._fields,
-                **self._detour_fields(resizes_once),
+                **self._detour_fields(sources[0], resizes_once),
             }
         )
         interpolations = [name for policy in self._all(Policy) for name in policy.interpolations]
@@ -252,17 +253,19 @@ class _Builder:
         )
         return BuiltStage(form, integers, floats)
 
-    def _takes_canvas(self) -> list[Array | None]:
+    def _takes_canvas(self, source: Source) -> list[Array | None]:
         """The conditions on which an image is better resized once, onto a canvas.
 
         A mean would resize it twice. A blur's margins alone make that worthwhile only for a cubic,
-        which the canvas's kernel does so much faster that every image takes it.
+        which the canvas's kernel does so much faster that every image takes it. A bilinear resize
+        is cheap to repeat unless it shrinks much, so it gets no canvas larger than its source.
         """
         interpolations = {how.interpolation for how, _ in self._filters.variants}
         means = list(filter(needs_mean, self._instructions))
         if "bicubic" in interpolations and (means or self._middles):
             return [None]
-        if "bilinear" in interpolations and means:
+        is_small = FINE_PIXEL_BYTES * math.prod(self._size) <= source.image.size
+        if "bilinear" in interpolations and means and is_small:
             return [self._program.conditions[x.path] for x in means + self._middles]
         return []
 
@@ -272,7 +275,7 @@ class _Builder:
         return (
             [source.image.dtype for source in sources] == [np.uint8]
             and self._channels[0] == 3
-            and bool(self._takes_canvas())
+            and bool(self._takes_canvas(sources[0]))
             and all(clip for how, clip in self._filters.variants if how.interpolation == "bicubic")
             and all(0 <= v <= 1 for x in operations if isinstance(x, Crop) for v in x.fill)
             and not any(isinstance(x, Detour) for x in operations)
@@ -294,9 +297,9 @@ class _Builder:
         # uint16 errs less than float32 coordinates do, and halves the traffic.
         return np.dtype(np.uint16) if all(x.reads_unit_range for x in warps.values()) else FLOAT32
 
-    def _detour_fields(self, resizes_once: bool) -> dict[str, Any]:
+    def _detour_fields(self, source: Source, resizes_once: bool) -> dict[str, Any]:
         if resizes_once:
-            drew: list[Any] = self._takes_canvas()
+            drew: list[Any] = self._takes_canvas(source)
             takes = None if any(on is None for on in drew) else functools.reduce(operator.or_, drew)
             if takes is None and self._on is None:
                 return {}

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxops._src.augment.form import FLOAT32, Groups, StageForm
+from jaxops._src.augment.form import FINE_PIXEL_BYTES, FLOAT32, Groups, StageForm
 from jaxops._src.augment.record import Field
 from jaxops._src.color.kinds import KINDS
 from jaxops._src.geometry.filters import INTERPOLATIONS, NEAREST
@@ -17,7 +17,6 @@ from jaxops._src.tone.arithmetic import TALLY_BYTES, TONE_OPS
 
 PATCH = (8, 32)  # A mean needs at most one partial sum for each such patch.
 MAX_VIEWS = 16
-_FINE_PIXEL_BYTES = 8
 
 
 def _adjustment_rows(groups: Groups, parameters: Iterator[Field]) -> np.ndarray:
@@ -39,7 +38,7 @@ def _detour_parts(form: StageForm, channels: int) -> list[int]:
     """The bytes of one image's canvases and tallies. `canvas_for` in stage.h lays a canvas out."""
     height, width = form.canvas
     if form.resizes_once:
-        return [height * width * _FINE_PIXEL_BYTES]
+        return [height * width * FINE_PIXEL_BYTES]
     if form.canvas_dtype is None:
         return []
     if form.warps:
