@@ -72,13 +72,7 @@ void read_colors(StageCall& call, const Record& record, bool is_after) {
       const int64_t offset = row[2 + 3 * i], length = row[3 + 3 * i], per_channel = row[4 + 3 * i];
       if (length > 0) adjustment.parameters[i] = record.floats(offset, length, per_channel);
     }
-    const auto& [first, second] = adjustment.parameters;
-    require(adjustment.kind != color::Kind::kColorMatrix || first.length == 12, "a whole matrix");
-    require(adjustment.kind != color::Kind::kToneCurve || first.length >= 2, "two knots or more");
-    require(adjustment.kind != color::Kind::kNormalize || (first.data && second.data),
-            "a mean and a deviation");
-    require(!is_noise(adjustment.kind) || (first.length == 6 && second.length == 2),
-            "a box, a mean and keys");
+    require_whole_tables(adjustment);
     call.add_adjustment(adjustment, is_after);
   }
   Parameter& order = call.stage.colors.orders[is_after];
@@ -227,6 +221,10 @@ cudaError_t augment_pass(cudaStream_t stream, ffi::Dictionary attributes, ffi::A
   stage.route.drawn = record.integers("route", 1);
   stage.geometry = {record.integers("window", 2 * kWindowFields), record.per_channel("fill")};
   stage.geometry.surround = record.per_channel("surround");
+  if (call.attributes.has("most_taps")) {
+    stage.geometry.most_taps =
+        std::min<int64_t>(call.attributes.get<int64_t>("most_taps"), INT_MAX);
+  }
   read_colors(call, record, false);
   read_blur(call, record);
   stage.detour.drawn = record.integers("detour", 1);

@@ -13,9 +13,7 @@ struct Call : ImageCall {
   Call(const ffi::AnyBuffer& image, const ffi::AnyBuffer& out, int64_t batch_rank,
        int64_t axes_after_channels)
       : ImageCall(image, out, batch_rank) {
-    const int64_t last = rank_of(image) - 1;
-    layout = {extent(image, 0, batch_rank), extent(image, batch_rank, last),
-              extent(image, last, last + 1), extent(image, last - axes_after_channels, last)};
+    layout = layout_of(image, axes_after_channels);
     require(size_of(out) == size_of(image) ||
                 (layout.channels == 3 && 3 * size_of(out) == size_of(image)),
             "a result with the image's pixels");

@@ -14,12 +14,23 @@ Filter filter_of(const Attributes& attributes) {
   return numbered(attributes.get<int64_t>("filter"), Filter::kCubic);
 }
 
+// As in filters.py, for a box that is the whole image.
+int most_taps(const Stage& stage) {
+  const int width = filter_width(stage.geometry);
+  if (stage.out.image_stride == 0) return width;
+  const int spread = stage.geometry.antialias ? width : 1;
+  const auto along = [&](int length, int resized) { return (spread * length - 1) / resized + 1; };
+  return std::max(
+      {width, along(stage.in.height, stage.out.height), along(stage.in.width, stage.out.width)});
+}
+
 cudaError_t resized_crop(cudaStream_t stream, ffi::Dictionary attributes, Buffer image,
                          ffi::RemainingArgs operands, Result out, ffi::RemainingRets) {
   StageCall call(attributes, image, operands, *out);
   call.read_window();
   call.stage.geometry.filter = filter_of(call.attributes);
   call.stage.geometry.antialias = call.attributes.get<bool>("antialias");
+  call.stage.geometry.most_taps = most_taps(call.stage);
   return run_stage(stream, call.stage, {});
 }
 

@@ -34,6 +34,13 @@ struct ImageCall {
     return {buffer.untyped_data(), int(example_stride(buffer, batch_rank, images)), values > 1};
   }
 
+  // Of an image whose last axis is its channels, which in memory have that many axes after them.
+  color::Layout layout_of(const ffi::AnyBuffer& image, int64_t axes_after_channels) const {
+    const int64_t last = rank_of(image) - 1;
+    return {images, extent(image, batch_rank, last), extent(image, last, last + 1),
+            extent(image, last - axes_after_channels, last)};
+  }
+
   DeviceArray floats(const ffi::AnyBuffer& buffer) const {
     require(dtype_of(buffer) == compute, "sums in the dtype of the parameters");
     return array_of(buffer);
@@ -124,6 +131,16 @@ template <class Enum>
 Enum numbered(int64_t number, Enum last) {
   require(0 <= number && number <= int64_t(last), "a known kind, interpolation or padding");
   return static_cast<Enum>(number);
+}
+
+inline void require_whole_tables(const color::Adjustment& adjustment) {
+  const auto& [first, second] = adjustment.parameters;
+  require(adjustment.kind != color::Kind::kColorMatrix || first.length == 12, "a whole matrix");
+  require(adjustment.kind != color::Kind::kToneCurve || first.length >= 2, "two knots or more");
+  require(adjustment.kind != color::Kind::kNormalize || (first.data && second.data),
+          "a mean and a deviation");
+  require(!is_noise(adjustment.kind) || (first.length == 6 && second.length == 2),
+          "a box, a mean and keys");
 }
 
 // An adjustment's kind, whether it clips, and how many parameters it has.

@@ -41,6 +41,9 @@ class StageForm(NamedTuple):
         grey_as_rgb: Whether one channel becomes three on the way, or three become one. The stage
             then computes on three throughout, which are equal where they stand for one.
         value_range: What the first source's floats span, if not 0..1.
+        moves: Whether the window may be other than the whole source.
+        most_taps: How many its resize has along an axis, if the box is within the image. It only
+            helps to choose a kernel, and is 0 where the sizes are not static.
         canvas_dtype: How kernels store the canvas for a detour, or None if they need no copy.
         resizes_once: Whether kernels draw a canvas for the images that need a mean or are blurred,
             so as not to resize them again for that.
@@ -56,6 +59,8 @@ class StageForm(NamedTuple):
     channels_first: bool
     value_range: tuple[float, float] | None
     routes: tuple[Route, ...]
+    moves: bool
+    most_taps: int
     canvas_dtype: np.dtype | None
     resizes_once: bool
     before: Groups

@@ -13,7 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.augment.form import FINE_PIXEL_BYTES, FLOAT32, PolicyForm, Route, StageForm
+from jaxops._src.augment.form import (
+    FINE_PIXEL_BYTES,
+    FLOAT32,
+    PolicyForm,
+    Route,
+    StageForm,
+)
 from jaxops._src.augment.program import (
     Blur,
     Crop,
@@ -217,7 +223,7 @@ class _Builder:
             source = where(later.is_written, np.int32(i), source)
         route = (source * len(filters) + self._filters.index) * len(edges) + self._edges.index
         parameters = self._before.parameters + self._after.parameters
-        radii, resizes_once = self._blurs.variants, self._resizes_once(sources)
+        radii, takes_canvas = self._blurs.variants, self._canvas_conditions(sources)
         layout, integers, floats = pack(
             {
                 "window": self._window,
@@ -227,7 +233,7 @@ class _Builder:
                 "radii": pair(radii)[self._blurs.index] if len(radii) > 1 else None,
                 **{f"parameter{i}": value for i, value in enumerate(parameters)},
                 **self._fields,
-                **self._detour_fields(sources[0], resizes_once),
+                **self._detour_fields(takes_canvas),
             }
         )
         interpolations = [name for policy in self._all(Policy) for name in policy.interpolations]
@@ -239,8 +245,11 @@ class _Builder:
             channels_first=self._channels_first,
             value_range=sources[0].value_range,
             routes=routes,
+            moves=sources[0].true_size is not None
+            or any(isinstance(x.operation, Flip | Crop | Resize) for x in self._instructions),
+            most_taps=self._most_taps(sources[0]),
             canvas_dtype=self._canvas_dtype(),
-            resizes_once=resizes_once,
+            resizes_once=bool(takes_canvas),
             before=tuple(self._before.groups),
             radii=tuple(np.max(radii, 0).tolist()) if radii else None,
             warps=tuple(self._warps.variants),
@@ -253,29 +262,41 @@ class _Builder:
         )
         return BuiltStage(form, integers, floats)
 
-    def _takes_canvas(self, source: Source) -> list[Array | None]:
-        """The conditions on which an image is better resized once, onto a canvas.
+    def _most_taps(self, source: Source) -> int:
+        counts = [0]
+        for each in self._instructions:
+            if isinstance(each.operation, Resize):
+                if each.after is None:
+                    return 0
+                shapes = each.before or source.image.shape, each.after
+                sides = (sides_of(shape, self._channels_first) for shape in shapes)
+                counts += map(each.operation.filter.most_taps, *sides)
+        return max(counts)
+
+    def _canvas_conditions(self, sources: Sequence[Source]) -> list[Array | None]:
+        """Those on which an image is better resized once, onto a canvas.
 
         A mean would resize it twice. A blur's margins alone make that worthwhile only for a cubic,
         which the canvas's kernel does so much faster that every image takes it. A bilinear resize
         is cheap to repeat unless it shrinks much, so it gets no canvas larger than its source.
         """
+        if not self._fits_canvas(sources):
+            return []
         interpolations = {how.interpolation for how, _ in self._filters.variants}
         means = list(filter(needs_mean, self._instructions))
         if "bicubic" in interpolations and (means or self._middles):
             return [None]
-        is_small = FINE_PIXEL_BYTES * math.prod(self._size) <= source.image.size
+        is_small = FINE_PIXEL_BYTES * math.prod(self._size) <= sources[0].image.size
         if "bilinear" in interpolations and means and is_small:
             return [self._program.conditions[x.path] for x in means + self._middles]
         return []
 
-    def _resizes_once(self, sources: Sequence[Source]) -> bool:
-        """Only for RGB bytes, since the canvas holds values from 0 to 1."""
+    def _fits_canvas(self, sources: Sequence[Source]) -> bool:
+        """Only RGB bytes do, since the canvas holds values from 0 to 1."""
         operations = [each.operation for each in self._instructions]
         return (
             [source.image.dtype for source in sources] == [np.uint8]
             and self._channels[0] == 3
-            and bool(self._takes_canvas(sources[0]))
             and all(clip for how, clip in self._filters.variants if how.interpolation == "bicubic")
             and all(0 <= v <= 1 for x in operations if isinstance(x, Crop) for v in x.fill)
             and not any(isinstance(x, Detour) for x in operations)
@@ -297,9 +318,8 @@ class _Builder:
         # uint16 errs less than float32 coordinates do, and halves the traffic.
         return np.dtype(np.uint16) if all(x.reads_unit_range for x in warps.values()) else FLOAT32
 
-    def _detour_fields(self, source: Source, resizes_once: bool) -> dict[str, Any]:
-        if resizes_once:
-            drew: list[Any] = self._takes_canvas(source)
+    def _detour_fields(self, takes_canvas: Sequence[Any]) -> dict[str, Any]:
+        if drew := takes_canvas:
             takes = None if any(on is None for on in drew) else functools.reduce(operator.or_, drew)
             if takes is None and self._on is None:
                 return {}

@@ -91,6 +91,7 @@ def kernel_call(*_: Any, form: StageForm, views: int = 1, **static: Any) -> Kern
             if not field.name.startswith("parameter")
         },
     }
+    attributes |= {"most_taps": np.int64(form.most_taps)} if form.most_taps else {}
     attributes |= {"resizes_once": True} if form.resizes_once else {}
     attributes |= {"views": np.int64(views)} if views > 1 else {}
     floats = views * _workspace_floats(form, 3 if grey_as_rgb else form.channels)

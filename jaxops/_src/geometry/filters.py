@@ -52,6 +52,13 @@ class Filter(NamedTuple):
             raise TypeError(f"{op}: antialias must be True or False, got {antialias!r:.80}")
         return cls(interpolation, bool(antialias))
 
+    def most_taps(self, length: int, resized: int) -> int:
+        """How many pixels of a box one place can see, or skip on the way to the next."""
+        if self.interpolation == NEAREST.interpolation:
+            return 1
+        width = 2 * len(self.pieces())
+        return max(width, -(-(width if self.antialias else 1) * length // resized))
+
     def pieces(self) -> list[_Cubic]:
         """The weight at distances from 0 to 1, and from 1 to 2."""
         if self.interpolation == "bilinear":
@@ -67,12 +74,33 @@ def nearest_taps(places: Array, length: Array, resized: Array) -> Array:
     return (2 * places + 1) * length // (2 * resized)
 
 
+def _nearest_and_lead(places: Array, length: Array, resized: Array) -> tuple[Array, Array]:
+    """Each place's nearest tap, and how far ahead of the place that is."""
+    nearest, remainder = jnp.divmod((2 * places + 1) * length, 2 * resized)
+    return nearest, resized - remainder
+
+
+def _unit(how: Filter, length: Array, resized: Array) -> Array:
+    """The distance that each of the filter's pieces spans."""
+    return 2 * (jnp.maximum(length, resized) if how.antialias else resized)
+
+
+def tap_range(how: Filter, places: Array, length: Array, resized: Array) -> tuple[Array, Array]:
+    """The first and the last tap that may have a weight. They may lie outside the box."""
+    nearest, lead = _nearest_and_lead(places, length, resized)
+    reach = len(how.pieces()) * _unit(how, length, resized) - 1
+    return nearest - (reach + lead) // (2 * resized), nearest + (reach - lead) // (2 * resized)
+
+
 def weights(
     how: Filter, places: Array, taps: Array, length: Array, resized: Array, dtype: np.dtype
 ) -> Array:
-    """`[places, taps]`: how much each pixel of the box adds to each place of the resized box."""
+    """How much each of `taps`, pixels of the box, adds to each place of the resized box.
+
+    `taps` has a row for each place, or one for all.
+    """
     # Rounding would leave the neighbours a little weight where nothing is resized.
-    copies = (taps[None] == places[:, None]).astype(dtype)
+    copies = (taps == places[:, None]).astype(dtype)
     return jnp.where(
         length == resized, copies, _filtered(how, places, taps, length, resized, dtype)
     )
@@ -81,11 +109,8 @@ def weights(
 def _filtered(
     how: Filter, places: Array, taps: Array, length: Array, resized: Array, dtype: np.dtype
 ) -> Array:
-    pieces = how.pieces()
-    unit = 2 * (jnp.maximum(length, resized) if how.antialias else resized)
-    # Measured from the nearest tap, which is `lead` ahead of the place.
-    nearest, remainder = jnp.divmod((2 * places[:, None] + 1) * length, 2 * resized)
-    lead = resized - remainder
+    pieces, unit = how.pieces(), _unit(how, length, resized)
+    nearest, lead = _nearest_and_lead(places[:, None], length, resized)
 
     def distance(tap: Array) -> Array:
         return abs((tap - nearest) * 2 * resized + lead).astype(dtype) / unit.astype(dtype)
@@ -97,11 +122,11 @@ def _filtered(
             start=jnp.zeros((), dtype),
         )
 
-    raw = weight(taps[None])
+    raw = weight(taps)
     if how == Filter("bicubic", False):  # This one alone repeats the box's edge.
         for edge, beyond in [(jnp.zeros_like(length), -1), (length - 1, 1)]:
             overhang = weight(edge + beyond) + weight(edge + 2 * beyond)
-            raw += jnp.where(taps[None] == edge, overhang, 0)
+            raw += jnp.where(taps == edge, overhang, 0)
         return raw
 
     # Taps outside the image count in the total, and may be many. So each piece is summed by a

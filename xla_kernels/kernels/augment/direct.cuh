@@ -10,6 +10,7 @@
 #include "kernels/augment/pieces.cuh"
 #include "kernels/augment/resample.cuh"
 #include "kernels/augment/rolling.cuh"
+#include "kernels/augment/walk.h"
 
 namespace jaxops::augment {
 
@@ -196,6 +197,8 @@ cudaError_t write_unblurred(cudaStream_t stream, Stage stage, typename Layout::T
                             bool overlaps) {
   stage.is_rolled = may_roll(stage);
   if (stage.is_rolled) JAXOPS_RETURN_IF_FAILED(run_rolling(stream, stage));
+  if (!means && may_shrink(stage))
+    return walk_shrinking(stream, stage, overlaps || stage.is_rolled);
   return DirectLaunch<Phase::kWrite, Layout>(stage)(stream, means, overlaps || stage.is_rolled);
 }
 
@@ -222,14 +225,12 @@ cudaError_t run_up_to_detour(cudaStream_t stream, const Stage& stage, DeviceArra
   }
   const bool all_take_detour = stage.detour.kind != Detour::kNone && !stage.detour.drawn.data;
   if (all_take_detour && !stage.is_for_detour) return cudaSuccess;
-  const Blur& blur = stage.blur;
-  const bool blurs = !resizes_once && blur.sigma.data &&
-                     std::max(blur.vertical_radius, blur.horizontal_radius) > 0;
-  if (blurs) {
+  const bool blurs_here = !resizes_once && blurs(stage);
+  if (blurs_here) {
     JAXOPS_RETURN_IF_FAILED(launch_blur(stream, stage, means));
   }
   // The blur's last blocks leave much of the GPU idle, and no image is in both launches.
-  return write_unblurred<Layout>(stream, stage, means, /*overlaps=*/blurs || resizes_once);
+  return write_unblurred<Layout>(stream, stage, means, /*overlaps=*/blurs_here || resizes_once);
 }
 
 // Lets a blur kernel have as much dynamic shared memory as leaves room for two blocks on Hopper.

@@ -9,7 +9,8 @@ namespace jaxops::augment {
 template <class T, int kChannels, int kRows = kPatchRows>
 struct alignas(16) Patch {
   // With the four spare values, the same place in eight rows takes all the banks.
-  T rows[kRows][kChannels * kPatchColumns + 4];
+  static constexpr int kPitch = kChannels * kPatchColumns + 4;
+  T rows[kRows][kPitch];
 
   static __device__ bool interleaves(const Images& images) {
     return kChannels > 1 && images.column_stride > 1;
@@ -24,6 +25,12 @@ struct alignas(16) Patch {
 #pragma unroll
       for (int i = 0; i < kRows; ++i) rows[i][at] = pixels[i][c];
     }
+  }
+
+  // From channels that lie apart.
+  __device__ __forceinline__ void get_column(T (&pixels)[kRows][kChannels]) const {
+    each_value(pixels,
+               [&](T& value, int i, int c) { value = rows[i][c * kPatchColumns + lane()]; });
   }
 
   // The pixels lie side by side, from a column that is a multiple of four.

@@ -68,7 +68,13 @@ struct Geometry {
   bool clip;  // to 0..1, for a cubic's overshoot
   Edge edge;
   Parameter surround;  // what the box has outside the image, or null for zero
+  int most_taps;       // along an axis, of any box within the image; or 0 if that is not known
 };
+
+// How many taps its filter has where nothing shrinks.
+constexpr int filter_width(const Geometry& geometry) {
+  return geometry.filter == Filter::kCubic ? 4 : 2;
+}
 
 // Which images a launch is for: all if `drawn` is null, and otherwise those that drew `number`.
 struct Route {
@@ -184,6 +190,11 @@ struct Stage {
   bool is_for_detour;  // whether it writes the images that take the detour, or the others
   bool is_rolled;      // whether run_rolling writes those of them that it can
 };
+
+inline bool blurs(const Stage& stage) {
+  const Blur& blur = stage.blur;
+  return blur.sigma.data && std::max(blur.vertical_radius, blur.horizontal_radius) > 0;
+}
 
 // A canvas has the source's layout. For a warp its rows have an even number of pixels, and for a
 // policy a multiple of four. RGB for a policy, or in uint16, is interleaved with a fourth value.
