@@ -50,8 +50,15 @@ __global__ void __launch_bounds__(kThreadsPerBlock, Format::kResidentWarps / kWa
   for (int first = 0; first < tile.pixels; first += Staged::kPixelsPerPass) {
     typename Staged::Pixels pixels;
     source.read(first, pixels, packed);
+    if constexpr (Format::kIsBiased) {
+      const Ready<T> hue = adjustments[0];
+#pragma unroll
+      for (auto& pixel : pixels) rotate_hue<Format>(pixel, hue.a);
+      if (hue.kind != Kind::kHue) memset(pixels, 0, sizeof(pixels));  // as a delta of NaN gives
+    } else {
 #pragma unroll 1
-    for (int turn = 0; turn < turns; ++turn) apply<Format>(Ready<T>(adjustments[turn]), pixels);
+      for (int turn = 0; turn < turns; ++turn) apply<Format>(Ready<T>(adjustments[turn]), pixels);
+    }
     if constexpr (kPhase == Phase::kWrite) {
       target.write(first, pixels, packed);
     } else {
@@ -186,6 +193,12 @@ cudaError_t run_adjustments_in(cudaStream_t stream, Layout layout, const Adjustm
   }
   const Tiling tiling(layout, std::max(size_of(in.dtype), size_of(out.dtype)));
   const bool rgb = layout.channels == 3;
+  if constexpr (std::is_same_v<Format, ByteFormat>) {
+    if (rgb && list.count == 1 && list.adjustments[0].kind == Kind::kHue && !list.order.data) {
+      return launch(adjustments_kernel<Phase::kWrite, BiasedFormat, 3>, tiling.grid(1), stream,
+                    tiling, list, Images(in, layout), Images(out, layout), sums);
+    }
+  }
   return run(
       rgb ? adjustments_kernel<Phase::kSum, Format, 3> : adjustments_kernel<Phase::kSum, Format, 1>,
       rgb ? adjustments_kernel<Phase::kWrite, Format, 3>

@@ -1,80 +1,11 @@
-// The derivative of a hue rotation, forwards and in reverse. hue_derivative.py is its jnp twin and
-// explains the method. Both must choose the same linear piece at a kink.
+// The derivative of a hue rotation, forwards and in reverse, in the image and in delta.
 #include "common/arithmetic.cuh"
 #include "common/sum.cuh"
+#include "kernels/color/hue_piece.cuh"
 #include "kernels/color/staged_tile.cuh"
 
 namespace jaxops::color {
 namespace {
-
-template <class T>
-struct Turn {
-  __device__ explicit Turn(T delta) {
-    T sixths = 6 * (delta - floor(delta));
-    if (sixths >= 6) sixths = 0;
-    sectors = isnan(sixths) ? 0 : static_cast<int>(sixths);
-    fraction = sixths - sectors;
-  }
-  int sectors;
-  T fraction;
-};
-
-template <class T>
-struct Ranked {
-  T high, middle, low;
-};
-
-// One of the hue circle's six sectors: an order of the channels.
-struct Sector {
-  __device__ explicit Sector(int index)
-      : high((0x022110 >> (4 * index)) & 3),
-        low((0x110022 >> (4 * index)) & 3),
-        rising(index % 2 == 0) {}
-
-  template <class T>
-  __device__ Ranked<T> rank(const T (&rgb)[3]) const {
-    const auto pick = [&](int c) { return c == 0 ? rgb[0] : c == 1 ? rgb[1] : rgb[2]; };
-    return {pick(high), pick(3 - high - low), pick(low)};
-  }
-
-  template <class T>
-  __device__ void place(Ranked<T> values, T (&rgb)[3]) const {
-#pragma unroll
-    for (int c = 0; c < 3; ++c)
-      rgb[c] = c == high ? values.high : c == low ? values.low : values.middle;
-  }
-
-  int high, low;
-  bool rising;  // whether the middle channel grows with the hue
-};
-
-// The linear map that the rotation is near one pixel. The highest and lowest values only change
-// places, and the middle one becomes a weighted sum.
-template <class T>
-struct LinearPiece {
-  __device__ LinearPiece(const T (&rgb)[3], Turn<T> turn) : from(0), to(0) {
-    const auto [r, g, b] = rgb;
-    const int index = r >= g ? (g >= b ? 0 : r >= b ? 5 : 4) : (r >= b ? 1 : g >= b ? 2 : 3);
-    from = Sector(index);
-    const Ranked<T> x = from.rank(rgb);
-    const T chroma = x.high - x.low;
-    const bool crosses =
-        turn.fraction * chroma > (from.rising ? x.high - x.middle : x.middle - x.low);
-    const int target = index + turn.sectors + crosses;
-    to = Sector(target >= 6 ? target - 6 : target);
-
-    const T direction = to.rising ? 1 : -1;
-    const T advance = turn.fraction - crosses;
-    weights.middle = from.rising == to.rising ? 1 : -1;
-    weights.high = direction * advance + (from.rising != to.rising);
-    weights.low = 1 - weights.middle - weights.high;
-    delta_weight = 6 * direction * chroma;
-  }
-
-  Sector from, to;
-  Ranked<T> weights;
-  T delta_weight;
-};
 
 enum class Mode { kForward, kReverse };
 
@@ -106,19 +37,11 @@ __global__ void __launch_bounds__(kThreadsPerBlock)
 #pragma unroll
     for (int i = 0; i < Staged::kPixelsPerLane; ++i) {
       const LinearPiece<T> piece(pixels[i], turn);
-      const Ranked<T>& w = piece.weights;
       if constexpr (kMode == Mode::kForward) {
-        Ranked<T> v = piece.from.rank(vectors[i]);
-        v.middle = w.high * v.high + w.middle * v.middle + w.low * v.low +
-                   piece.delta_weight * turn_tangent;
-        piece.to.place(v, vectors[i]);
+        piece.push(vectors[i], turn_tangent);
       } else {
-        const Ranked<T> v = piece.to.rank(vectors[i]);
-        if (first + Staged::place(i, false) < tile.pixels)
-          delta_gradient += piece.delta_weight * v.middle;
-        piece.from.place(
-            Ranked<T>{v.high + w.high * v.middle, w.middle * v.middle, v.low + w.low * v.middle},
-            vectors[i]);
+        const T own = piece.pull(vectors[i]);
+        if (first + Staged::place(i, false) < tile.pixels) delta_gradient += own;
       }
     }
     target.write(first, vectors);

@@ -16,7 +16,7 @@ struct AnyFormat {
                          TypeList<double, uint8_t, float, __nv_bfloat16, __half>>;
   static constexpr int kValuesPerLane = 24;
   static constexpr int kResidentWarps = sizeof(T) == 4 ? 32 : 16;
-  static constexpr bool kSaturates = false;
+  static constexpr bool kSaturates = false, kIsBiased = false;
 };
 
 // From uint8 to uint8, instructions are the limit and not memory. Here every adjustment clips,
@@ -26,16 +26,25 @@ struct ByteFormat {
   using Stored = TypeList<uint8_t>;
   static constexpr int kValuesPerLane = 48;
   static constexpr int kResidentWarps = 28;
-  static constexpr bool kSaturates = true;
+  static constexpr bool kSaturates = true, kIsBiased = false;
+};
+
+// A hue rotation alone needs only the differences between levels. So they keep kIntegerBias, which
+// saves both conversions.
+struct BiasedFormat : ByteFormat {
+  static constexpr bool kIsBiased = true;
 };
 
 // From here up to twice this, a float's low mantissa bits are an integer. Going through it
 // converts at the full arithmetic rate, where the conversion instructions run at an eighth.
 constexpr float kIntegerBias = 0x1p23f;
 
+__device__ inline float biased_byte(uint32_t word, int byte) {
+  return __uint_as_float(__byte_perm(word, __float_as_uint(kIntegerBias), 0x7440 + byte));
+}
+
 __device__ inline float byte_to_unit(uint32_t word, int byte) {
-  const uint32_t biased = __byte_perm(word, __float_as_uint(kIntegerBias), 0x7440 + byte);
-  return fmaf(__uint_as_float(biased), 1.f / 255, -kIntegerBias * (1.f / 255));
+  return fmaf(biased_byte(word, byte), 1.f / 255, -kIntegerBias * (1.f / 255));
 }
 
 // The level is the lowest byte.
@@ -72,7 +81,9 @@ __device__ T to_unit(Stored value) {
 
 template <class Format, class Stored>
 __device__ void from_unit(typename Format::Compute value, Stored& stored) {
-  if constexpr (std::is_same_v<Stored, uint8_t>) {
+  if constexpr (Format::kIsBiased) {
+    stored = __float_as_uint(value);
+  } else if constexpr (std::is_same_v<Stored, uint8_t>) {
     stored = unit_to_byte(Format::kSaturates ? value : __saturatef(value));
   } else if constexpr (std::is_same_v<Stored, uint16_t>) {
     stored = unit_to_short(value);
@@ -82,11 +93,11 @@ __device__ void from_unit(typename Format::Compute value, Stored& stored) {
 }
 
 // The same for the values in one 32-bit word, which `value(i)` names. Bytes must be clipped.
-template <class Stored, class Value>
+template <class Stored, bool kIsBiased = false, class Value>
 __device__ void unpack(uint32_t word, Value value) {
   if constexpr (std::is_same_v<Stored, uint8_t>) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) value(i) = byte_to_unit(word, i);
+    for (int i = 0; i < 4; ++i) value(i) = kIsBiased ? biased_byte(word, i) : byte_to_unit(word, i);
   } else if constexpr (std::is_same_v<Stored, __half>) {
     value(0) = __half2float(__ushort_as_half(word));
     value(1) = __half2float(__ushort_as_half(word >> 16));
@@ -103,12 +114,13 @@ __device__ uint32_t bits_of(Pair pair) {
   return word;
 }
 
-template <class Stored, class Value>
+template <class Stored, bool kIsBiased = false, class Value>
 __device__ uint32_t pack(Value value) {
   if constexpr (std::is_same_v<Stored, uint8_t>) {
-    const auto pair = [&](int i) {
-      return __byte_perm(unit_to_byte(value(i)), unit_to_byte(value(i + 1)), 0x40);
+    const auto level = [&](int i) {
+      return kIsBiased ? __float_as_uint(value(i)) : unit_to_byte(value(i));
     };
+    const auto pair = [&](int i) { return __byte_perm(level(i), level(i + 1), 0x40); };
     return __byte_perm(pair(0), pair(2), 0x5410);
   } else if constexpr (std::is_same_v<Stored, __half>) {
     return bits_of(__floats2half2_rn(value(0), value(1)));

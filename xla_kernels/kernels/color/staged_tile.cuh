@@ -56,14 +56,21 @@ class StagedTile {
 
   __device__ __forceinline__ void read(int first, Pixels& pixels, bool packed = false) const {
     visit<kChannels>(
-        first, pixels, packed, [](T& value, auto& stored) { value = to_unit<T>(stored); },
+        first, pixels, packed,
+        [](T& value, auto& stored) {
+          if constexpr (Format::kIsBiased) {
+            value = biased_byte(stored, 0);
+          } else {
+            value = to_unit<T>(stored);
+          }
+        },
         [](auto type, const uint4& stored, auto value) {
           const uint4 vector = stored;
           const uint32_t words[] = {vector.x, vector.y, vector.z, vector.w};
 #pragma unroll
           for (int w = 0; w < 4; ++w) {
-            unpack<typename decltype(type)::type>(words[w],
-                                                  [&](int i) -> T& { return value(w, i); });
+            unpack<typename decltype(type)::type, Format::kIsBiased>(
+                words[w], [&](int i) -> T& { return value(w, i); });
           }
         });
   }
@@ -72,7 +79,8 @@ class StagedTile {
     const auto on_value = [](T& value, auto& stored) { from_unit<Format>(value, stored); };
     const auto on_vector = [](auto type, uint4& stored, auto value) {
       const auto word = [&](int w) {
-        return pack<typename decltype(type)::type>([&](int i) { return value(w, i); });
+        return pack<typename decltype(type)::type, Format::kIsBiased>(
+            [&](int i) { return value(w, i); });
       };
       stored = {word(0), word(1), word(2), word(3)};
     };

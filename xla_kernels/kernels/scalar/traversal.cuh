@@ -144,6 +144,14 @@ __global__ void __launch_bounds__(kThreads, kMinResidentBlocks<Family, kCount>)
   uint4 pending[kGroups];
   load_groups<kCount>(static_cast<const char*>(arrays.x.data) + first * arrays.x_bytes,
                       arrays.x_bytes, is_whole, left, pending);
+  if constexpr (kCount == kVectorBytes) {
+    // Bytes take long to work through, and meanwhile no load of the block is under way.
+    constexpr int kAhead = 6 << 20;
+    const int64_t later = int64_t{blockIdx.x} * kSpan + kAhead + threadIdx.x * kLineBytes;
+    if (threadIdx.x * kLineBytes < kSpan && later < arrays.x.size) {
+      prefetch_to_l2(static_cast<const char*>(arrays.x.data) + later);
+    }
+  }
 
   char* target = static_cast<char*>(arrays.out.data) + first * arrays.out_bytes;
   Scalars<T, kCount> s;

@@ -182,7 +182,7 @@ __global__ void __launch_bounds__(kWarpsPerBlock* kWarpSize)
     const auto [place, run] = tiling.block.divide(begin + lane());
     char* in_run = runs + run * tiling.run_pitch + place * pixel_bytes;
     in_row += lane() * pixel_bytes;
-#pragma unroll 1
+#pragma unroll 4
     for (int left = end - begin - lane(); left > 0; left -= step) {
       function(reinterpret_cast<Unit*>(in_row), reinterpret_cast<Unit*>(in_run));
       in_row += step * pixel_bytes;
