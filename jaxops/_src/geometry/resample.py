@@ -1,6 +1,7 @@
 """A window's view of one image in jnp."""
 
-from functools import partial
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops._src.geometry.filters import NEAREST, Filter, nearest_taps, weights
-from jaxops._src.geometry.sizes import with_sides
+from jaxops._src.geometry.filters import NEAREST, Filter, nearest_taps, tap_range, weights
+from jaxops._src.geometry.sizes import sides_of, with_sides
 from jaxops._src.geometry.window import Window, fold
 from jaxops._src.image import to_unit
 
 _MOST_MATRIX_ENTRIES = 2**22  # A larger one is made and used a part at a time.
+# Past these sides, of the source or of the result, a resize goes tap by tap or tile by tile.
+MOST_DENSE_SIDE_ON_CPU, MOST_UNTILED_SIDE = 96, 512
+_MOST_GATHERED_TAPS = 10
+_RESULT_TILE, _SOURCE_TILE = 128, 160
 
 
 class Resampling(NamedTuple):
@@ -37,74 +42,261 @@ class Resampling(NamedTuple):
         return jax.ShapeDtypeStruct(with_sides(image.shape, self.size, self.channels_first), dtype)
 
 
-def _along(values: Array, axis: int) -> Array:
-    return jnp.expand_dims(values, [other for other in range(3) if other != axis])
+class _Side(NamedTuple):
+    """A window along one axis, and for some outputs their places in the resized box."""
+
+    window: Window
+    places: Array
+    is_shown: Array
+
+    @classmethod
+    def of(cls, fields: Array, outputs: Array, edge: str) -> "_Side":
+        window = Window(*fields)
+        span = window.end - window.begin
+        places = window.first - window.begin + window.direction * outputs
+        is_shown = (span > 0) & (((places >= 0) & (places < span)) | (edge != "constant"))
+        return cls(window, window.begin + fold(places, span, edge), is_shown)
+
+    def taps_of(self, sources: Array) -> Array:
+        return (sources - self.window.origin) * self.window.step
+
+    def holds(self, sources: Array) -> Array:
+        """Whether those pixels of the source are in both the box and the image."""
+        window, taps = self.window, self.taps_of(sources)
+        return (
+            (taps >= 0) & (taps < window.length) & (sources >= window.low) & (sources < window.high)
+        )
+
+    def nearest_sources(self) -> Array:
+        window = self.window
+        return window.origin + window.step * nearest_taps(
+            self.places, window.length, window.resized
+        )
+
+    def sources_seen(self, how: Filter, size: int) -> tuple[Array, Array]:
+        """For each output, the first source pixel that may have a weight, and one past the last."""
+        window = self.window
+        taps = tap_range(how, self.places, window.length, window.resized)
+        ends = [window.origin + window.step * tap.clip(0, window.length - 1) for tap in taps]
+        first = jnp.maximum(jnp.minimum(*ends), jnp.maximum(window.low, 0))
+        end = jnp.minimum(jnp.maximum(*ends) + 1, jnp.minimum(window.high, size))
+        sees = self.is_shown & (first < end) & (window.length > 0)
+        return jnp.where(sees, first, size), jnp.where(sees, end, 0)
+
+    def weights_of(self, how: Filter, sources: Array, dtype: np.dtype) -> Array:
+        window = self.window
+        taps = jnp.clip(self.taps_of(sources), 0, window.length - 1)
+        own = weights(how, self.places, taps, window.length, window.resized, dtype)
+        return jnp.where(self.is_shown[:, None], own, 0)
+
+
+def _crossed(rows: Array, columns: Array) -> Array:
+    return rows[:, None, None] & columns[None, None, :]
 
 
 def resample(
-    image: Array, fields: Array, how: Resampling, dtype: np.dtype, surround: Array | None = None
+    image: Array,
+    fields: Array,
+    how: Resampling,
+    dtype: np.dtype,
+    surround: Array | None = None,
+    for_derivatives: bool = False,
 ) -> tuple[Array, Array]:
     """The result on the 0..1 scale, with zero for a constant edge, and where that edge is.
 
     Both are `[height, channels, width]`, in which neither side's product needs a transpose.
-    `surround` is what the box has outside the image, if not zero.
+    `surround` is what the box has outside the image, if not zero. Only `for_derivatives` is there
+    surely no loop of a traced length, which JAX can't reverse.
     """
-    is_padding = jnp.zeros((1, 1, 1), bool)
-    image = jnp.moveaxis(image, how.channel_axis, 1)
     if image.size == 0:
-        return jnp.zeros((how.size[0], image.shape[1], how.size[1]), dtype), is_padding
-    sides, is_inside, filters = image.shape[::2], ~is_padding, []
-    # First the side that shrinks most, so that what lies between is no larger than both ends.
-    wide_first = isinstance(sides[0] * sides[1], int) and (
-        how.size[1] * sides[0] < how.size[0] * sides[1]
-    )
-    for side in (1, 0) if wide_first else (0, 1):
-        window, axis = Window(*fields[:, side]), 2 * side
-        span = window.end - window.begin
-        places = window.first - window.begin + window.direction * _count(how.size[side])
-        is_shown = (span > 0) & (((places >= 0) & (places < span)) | (how.edge != "constant"))
-        is_padding |= _along(~is_shown, axis)
-        places = window.begin + fold(places, span, how.edge)
-
-        if how.filter.interpolation == NEAREST.interpolation:
-            taps = nearest_taps(places, window.length, window.resized)
-            sources = window.origin + window.step * taps
-            image = jnp.take(image, sources, axis, mode="clip")
-        else:
-            sources = _count(sides[side])
-            taps = (sources - window.origin) * window.step
-            in_box = jnp.clip(taps, 0, window.length - 1)
-            filters.append(partial(_filter, how.filter, axis, places, in_box, window))
-        is_in_box = (taps >= 0) & (taps < window.length)
-        is_inside &= _along(is_in_box & (sources >= window.low) & (sources < window.high), axis)
-
-    # A weight of zero would not hide a NaN in the padding of a batch.
-    outside = 0 if surround is None else surround.reshape(1, -1, 1)
-    values = jnp.where(is_inside, to_unit(image, dtype), outside)
-    if filters and surround is not None:
-        values = filters[1](filters[0](values - outside)) + outside
+        shape = (how.size[0], image.shape[how.channel_axis], how.size[1])
+        return jnp.zeros(shape, dtype), jnp.zeros((1, 1, 1), bool)
+    sides = [_Side.of(fields[:, i], _count(size), how.edge) for i, size in enumerate(how.size)]
+    outside = jnp.zeros((), dtype) if surround is None else surround.reshape(1, -1, 1)
+    is_padding = ~_crossed(sides[0].is_shown, sides[1].is_shown)
+    if how.filter.interpolation == NEAREST.interpolation:
+        values = _nearest(jnp.moveaxis(image, how.channel_axis, 1), sides, how, outside, dtype)
     else:
-        for filter_side in filters:
-            values = filter_side(values)
+        values = _filtered(image, fields, sides, how, outside, for_derivatives)
+        if surround is None and not jnp.issubdtype(image.dtype, jnp.floating):
+            return values, is_padding  # Weights of zero are enough, with no NaN to hide.
+        values = values if surround is None else values + outside
     return jnp.where(is_padding, 0, values), is_padding
 
 
-def _filter(
-    how: Filter, axis: int, places: Array, taps: Array, window: Window, values: Array
+def _filtered(
+    image: Array,
+    fields: Array,
+    sides: Sequence[_Side],
+    how: Resampling,
+    outside: Array,
+    for_derivatives: bool,
 ) -> Array:
+    lengths = sides_of(image.shape, how.channels_first)
+    whole = partial(_filter_whole, image, sides, how, outside)
+    if for_derivatives or not all(isinstance(length, int) for length in lengths):
+        return whole()
+    longest, taps = max(*lengths, *how.size), max(map(how.filter.most_taps, lengths, how.size))
+    if longest > MOST_UNTILED_SIDE:
+        return _filter_in_tiles(image, fields, how, outside)
+    if longest > MOST_DENSE_SIDE_ON_CPU and taps <= _MOST_GATHERED_TAPS:
+        by_taps = partial(_filter_by_taps, image, sides, how, outside)
+        return lax.platform_dependent(cpu=by_taps, default=whole)
+    return whole()
+
+
+def _in_order(source: Sequence[Any], result: Sequence[Any]) -> tuple[int, int]:
+    """First the side that shrinks most, so that what lies between is no larger than both ends."""
+    is_static = isinstance(source[0] * source[1], int)
+    return (1, 0) if is_static and result[1] * source[0] < result[0] * source[1] else (0, 1)
+
+
+def _nearest(
+    image: Array, sides: Sequence[_Side], how: Resampling, outside: Array, dtype: np.dtype
+) -> Array:
+    sources = [side.nearest_sources() for side in sides]
+    for i in _in_order(image.shape[::2], how.size):
+        image = jnp.take(image, sources[i], 2 * i, mode="clip")
+    return jnp.where(_crossed(*map(_Side.holds, sides, sources)), to_unit(image, dtype), outside)
+
+
+def _filter(
+    part: Array, sources: Sequence[Array], sides: Sequence[_Side], how: Resampling, outside: Array
+) -> Array:
+    """What a part of the image adds to the result, beyond `outside`. It has those rows and columns
+    of the source."""
+    values = to_unit(jnp.moveaxis(part, how.channel_axis, 1), outside.dtype) - outside
+    # A weight of zero would not hide a NaN in the padding of a batch.
+    values = jnp.where(_crossed(*map(_Side.holds, sides, sources)), values, 0)
+    for i in _in_order(values.shape[::2], [side.places.shape[0] for side in sides]):
+        values = _filter_along(values, 2 * i, sides[i], sources[i], how.filter)
+    return values
+
+
+def _filter_whole(image: Array, sides: Sequence[_Side], how: Resampling, outside: Array) -> Array:
+    sources = [_count(length) for length in sides_of(image.shape, how.channels_first)]
+    return _filter(image, sources, sides, how, outside)
+
+
+def _filter_along(values: Array, axis: int, side: _Side, sources: Array, how: Filter) -> Array:
     """A product with a dense matrix, since the number of taps is not static."""
 
-    def product(places: Array) -> Array:
-        matrix = weights(how, places, taps, window.length, window.resized, values.dtype)
+    def product(places: Array, is_shown: Array) -> Array:
+        matrix = _Side(side.window, places, is_shown).weights_of(how, sources[None], values.dtype)
         terms = ("yh,hcw->ycw", matrix, values) if axis == 0 else ("hcw,xw->hcx", values, matrix)
         return jnp.einsum(*terms, precision=lax.Precision.HIGHEST)
 
-    entries = places.shape[0] * taps.shape[0]
+    entries = side.places.shape[0] * sources.shape[0]
     if not isinstance(entries, int) or entries <= _MOST_MATRIX_ENTRIES:
-        return product(places)
-    one_place = jax.checkpoint(lambda place: product(place[None]).squeeze(axis))
-    lines = lax.map(one_place, places, batch_size=_MOST_MATRIX_ENTRIES // len(taps))
+        return product(side.places, side.is_shown)
+    one_place = jax.checkpoint(lambda own: product(own[0][None], own[1][None]).squeeze(axis))
+    outputs = side.places, side.is_shown
+    lines = lax.map(one_place, outputs, batch_size=_MOST_MATRIX_ENTRIES // len(sources))
     return jnp.moveaxis(lines, 0, axis)
+
+
+class _Taps(NamedTuple):
+    """A few pixels of the source for each output along an axis, as `[taps, outputs]`."""
+
+    sources: Array
+    weights: Array
+    sees_any: Array
+    are_all: Array
+
+    @classmethod
+    def of(cls, side: _Side, how: Filter, length: int, dtype: np.dtype) -> "_Taps":
+        """As many as a box within the image has."""
+        count = how.most_taps(length, len(side.places))
+        first, end = side.sources_seen(how, length)
+        sources = first[:, None] + _count(count)[None]
+        own = jnp.where(sources < end[:, None], side.weights_of(how, sources, dtype), 0)
+        # A tap with no weight reads within the box too, since outside it there may be NaNs.
+        return cls(
+            jnp.minimum(sources.T, end - 1), own.T, first < end, (end - first <= count).all()
+        )
+
+    def sum(self, image: Array, axis: int, offset: Any) -> Array:
+        # Without a barrier, XLA would compute these again for every pixel.
+        sources, all_weights = lax.optimization_barrier((self.sources, self.weights))
+        all_weights = jnp.expand_dims(all_weights, [1 + i for i in range(3) if i != axis])
+        taps = (
+            to_unit(jnp.take(image, at, axis, mode="clip"), all_weights.dtype) for at in sources
+        )
+        return reduce(jnp.add, (w * (x - offset) for w, x in zip(all_weights, taps, strict=True)))
+
+
+def _filter_by_taps(image: Array, sides: Sequence[_Side], how: Resampling, outside: Array) -> Array:
+    """`_filter_whole` with a gather for each tap.
+
+    An image with too many gets the dense result in place of its first pass, and the second only
+    copies that. So the others pay for nothing more than their one array between the passes.
+    """
+    lengths = sides_of(image.shape, how.channels_first)
+    order = _in_order(lengths, how.size)
+    first, second = (_Taps.of(sides[i], how.filter, lengths[i], outside.dtype) for i in order)
+    first_axis, axis = (i + how.channels_first for i in order)
+    room = max(lengths[order[1]], how.size[order[1]])
+
+    def padded(values: Array) -> Array:
+        return jnp.pad(
+            values, [(0, room - n if i == axis else 0) for i, n in enumerate(values.shape)]
+        )
+
+    def replace(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        # The barrier keeps XLA from moving the work out of the loop.
+        needed, source, own = lax.optimization_barrier((state[0], image, sides))
+        dense = _filter_whole(source, own, how, outside)
+        return needed & False, padded(jnp.moveaxis(dense, 1, how.channel_axis))
+
+    offset = jnp.moveaxis(outside, 1, how.channel_axis) if outside.ndim else outside
+    is_dense = ~(first.are_all & second.are_all)
+    # Under vmap a loop is skipped if no image needs it, where `lax.cond` runs both branches.
+    between = padded(first.sum(image, first_axis, offset))
+    _, between = lax.while_loop(lambda state: state[0], replace, (is_dense, between))
+    only_first = (_count(len(second.sources)) == 0).astype(outside.dtype)[:, None]
+    second = second._replace(
+        sources=jnp.where(is_dense, _count(how.size[order[1]])[None], second.sources),
+        weights=jnp.where(is_dense, only_first, second.weights),
+    )
+    values = jnp.moveaxis(second.sum(between, axis, 0), how.channel_axis, 1)
+    if not jnp.issubdtype(image.dtype, jnp.floating):
+        return values
+    rows, columns = ((first, second)[order.index(i)].sees_any for i in range(2))
+    return jnp.where(_crossed(rows, columns), values, 0)
+
+
+def _filter_in_tiles(image: Array, fields: Array, how: Resampling, outside: Array) -> Array:
+    """Each tile of the result visits only the tiles of the source that it sees."""
+    lengths, channels = sides_of(image.shape, how.channels_first), image.shape[how.channel_axis]
+    counts = [-(-size // _RESULT_TILE) for size in how.size]
+    tile = [-(-size // count) for size, count in zip(how.size, counts, strict=True)]
+    part = np.minimum(lengths, _SOURCE_TILE).astype(np.int32)
+
+    def make_tile(corner: Array) -> Array:
+        sides = [_Side.of(fields[:, i], corner[i] + _count(tile[i]), how.edge) for i in range(2)]
+        seen = [side.sources_seen(how.filter, n) for side, n in zip(sides, lengths, strict=True)]
+        first, end = jnp.array([(firsts.min(), ends.max()) for firsts, ends in seen]).T
+        down, across = jnp.maximum(-((first - end) // part), 0)
+
+        def add_part(number: Array, sums: Array) -> Array:
+            wanted = first + jnp.stack(jnp.divmod(number, jnp.maximum(across, 1))) * part
+            start = jnp.minimum(wanted, np.array(lengths, np.int32) - part)
+            starts = jnp.pad(start, (1, 0) if how.channels_first else (0, 1))
+            size = with_sides(image.shape, tuple(part.tolist()), how.channels_first)
+            # Moved back from the image's end, it overlaps the part before. No window holds a -1.
+            sources = [start[i] + _count(part[i]) for i in range(2)]
+            sources = [jnp.where(x < wanted[i], -1, x) for i, x in enumerate(sources)]
+            return sums + _filter(
+                lax.dynamic_slice(image, list(starts), size), sources, sides, how, outside
+            )
+
+        zeros = jnp.zeros_like(fields, outside.dtype, (tile[0], channels, tile[1]))
+        return lax.fori_loop(np.int32(0), down * across, add_part, zeros)
+
+    corners = np.int32(np.indices(counts).reshape(2, -1).T * tile)
+    tiles = lax.map(make_tile, corners).reshape(*counts, tile[0], channels, tile[1])
+    whole = tiles.transpose(0, 2, 3, 1, 4).reshape(counts[0] * tile[0], channels, -1)
+    return whole[: how.size[0], :, : how.size[1]]
 
 
 def _count(size: int) -> Array:
