@@ -19,7 +19,7 @@ import jaxops
 from benchmarks import nvidia_peers
 from benchmarks.families import rows_matching
 from benchmarks.row import Row
-from benchmarks.timing import memory_rate, seconds_per_call
+from benchmarks.timing import memory_rate, seconds_in_loop, seconds_per_call
 
 CPU_SHRINK = 32
 CPU_RATE_BYTES = 2**24  # larger results get fresh pages, and the time goes to page faults
@@ -60,7 +60,10 @@ def measure(row: Row, rate: float, alone: bool) -> dict[str, Any]:
     backends: set[Any] = {jaxops.active_backend(), *["jnp"] * (row.with_jnp and not alone)}
     for backend in sorted(backends):
         with jaxops.use_backend(backend):
-            seconds[backend] = seconds_per_call(partial(jax.jit(row.function), *args))
+            if row.in_loop:
+                seconds[backend] = seconds_in_loop(row.function, *args)
+            else:
+                seconds[backend] = seconds_per_call(partial(jax.jit(row.function), *args))
     failed = []
     for module in () if alone else row.peers:
         name = nvidia_peers.NAMES.get(module, module.partition(".")[0])

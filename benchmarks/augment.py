@@ -52,13 +52,25 @@ def _recipe_rows(shrink: int) -> Iterator[Row]:
         return Row(name, partial(_keys_and_images, *(shape or (batch, 256, 256, 3))), view, **rest)
 
     train = A.recipes.imagenet_train(dtype=jnp.bfloat16)
-    yield row("standard view", standard_view(), peers=peers(whole=True), target=5)
+    yield row("standard view", standard_view(), peers=peers(whole=True), target=3.2)
     yield row("crop, flip, normalize", train, peers=peers(whole=False), target=2.5)
     other = partial(row, with_jnp=False)
     yield other("standard view, no contrast", standard_view(contrast=0))
-    yield other("standard view, bicubic", standard_view(interpolation="bicubic"))
+    yield other("standard view, bicubic", standard_view(interpolation="bicubic"), target=4)
     yield other("standard view, channels first", standard_view(channel_axis=1), batch, 3, 256, 256)
     yield other("standard view, batch 64", standard_view(), 64 // shrink, 256, 256, 3)
+    for size in (256, 64, 8):
+        name, shape = (
+            f"standard view, batch {size}, on the device",
+            (max(size // shrink, 1), 256, 256, 3),
+        )
+        yield other(name, standard_view(), *shape, in_loop=True)
+    frames = (256 // shrink, 720, 1280, 3)
+    resize = A.Compose([A.Resize((224, 224), "bicubic"), A.Normalize(MEAN, STD)], dtype="bfloat16")
+    yield other("bicubic resize, 256 of 720p to 224²", resize, *frames, target=2.5)
+    yield other("standard view, 256 of 720p", standard_view(), *frames)
+    evaluate = A.recipes.imagenet_eval(dtype=jnp.bfloat16)
+    yield other("imagenet_eval, 32 of 12 megapixels", evaluate, 32 // shrink, 3000, 4000, 3)
     yield other(
         "standard view, 1,000 of 255² to 223²", standard_view(223), 1000 // shrink, 255, 255, 3
     )

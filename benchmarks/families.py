@@ -6,6 +6,8 @@ from benchmarks import (
     augment,
     color,
     compression,
+    context,
+    derivatives,
     geometry,
     one_hot,
     scalar,
@@ -21,9 +23,11 @@ FAMILIES = (
     targets,
     geometry,
     color,
+    derivatives,
     one_hot,
     space_to_batch,
     scalar,
+    context,
     compression,
 )
 

@@ -32,6 +32,7 @@ def _crop_and_blur_rows(batch: int) -> Iterator[Row]:
             f"gaussian_blur, kernel {size}, {dtype}",
             partial(blur_arguments, dtype, size // 11),
             partial(jaxops.gaussian_blur, kernel_size=size),
+            target=3 if dtype == "uint8" else None,
         )
 
 

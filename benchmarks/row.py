@@ -22,6 +22,8 @@ class Row:
         target: The most that the kernel should take on an H100, in floors.
         with_jnp: Whether to time the jnp backend too. For some pipelines it takes long to compile.
         unread_bytes: From the arrays, how much of them the job doesn't need, nor the floor count.
+        in_loop: Whether to time it in a loop on the device, which leaves out the dispatch. Its
+            first array must then be keys.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Row:
     target: float | None = None
     with_jnp: bool = True
     unread_bytes: Callable[..., float] = lambda *_: 0
+    in_loop: bool = False
 
 
 def uniform(shape: Sequence[int], dtype: Any = "float32", low: float = 0, high: float = 1) -> Array:

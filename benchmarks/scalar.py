@@ -1,12 +1,10 @@
 """The scalar rows."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
 
 from benchmarks.row import Row, uniform
 from jaxops import scalar
@@ -31,10 +29,6 @@ def _row(op: str, dtype: str, how: str, shape: tuple[int, ...], target: float | 
     )
 
 
-def _chain(multiply: Callable[..., Any], x: Array, s: Array) -> Array:
-    return jnp.tanh(multiply(jnp.exp(x), s))
-
-
 def rows(shrink: int) -> Iterator[Row]:
     images, odd = (1024 // shrink, 224, 224, 3), (1000 // shrink, 223, 223, 3)
     yield _row("multiply", "float32", "per image", images, 1.05)
@@ -48,9 +42,3 @@ def rows(shrink: int) -> Iterator[Row]:
     yield _row("greater", "float32", "one scalar", images)
     small = _row("multiply", "float32", "one scalar", (1, 32, 32, 1))
     yield dataclasses.replace(small, name="small call: scalar.multiply of 1,024 elements")
-    yield Row(
-        "in context: scalar.multiply between exp and tanh",
-        lambda: [uniform(images), uniform(())],
-        partial(_chain, scalar.multiply),
-        {"jax": lambda jax, *args: _chain(jnp.multiply, *args)},
-    )

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax import Array
 
 from benchmarks.row import uniform
 
 BATCHES = 5
 BATCH_SECONDS = 0.04
+LOOP_TURNS = 64
 
 
 def seconds_per_call(
@@ -30,6 +32,22 @@ def seconds_per_call(
     batch(1)
     calls = max(least_calls, round(BATCH_SECONDS / batch(3)))
     return statistics.median(batch(calls) for _ in range(BATCHES))
+
+
+def seconds_in_loop(function: Callable[..., Array], keys: Array, *args: Array) -> float:
+    """For one turn of a loop on the device, which gives `function` other keys at each."""
+
+    @jax.jit
+    def loop(keys: Array, *args: Array) -> Array:
+        result = jax.eval_shape(function, keys, *args)
+        return jax.lax.fori_loop(
+            0,
+            LOOP_TURNS,
+            lambda turn, _: function(keys + turn.astype(keys.dtype), *args),
+            jax.numpy.zeros_like(result),
+        )
+
+    return seconds_per_call(lambda: loop(keys, *args)) / LOOP_TURNS
 
 
 def memory_rate(size: int) -> float:

@@ -17,6 +17,7 @@ from jaxops._src.color.ops import (
     rgb_to_hsv,
     solarize,
 )
+from jaxops._src.cross_entropy import one_hot_cross_entropy
 from jaxops._src.geometry.blur import gaussian_blur
 from jaxops._src.geometry.resized_crop import resized_crop
 from jaxops._src.geometry.warp import warp
@@ -45,6 +46,7 @@ __all__ = [
     "invert",
     "normalize",
     "one_hot",
+    "one_hot_cross_entropy",
     "posterize",
     "required_paddings",
     "resized_crop",

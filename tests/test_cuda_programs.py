@@ -102,6 +102,53 @@ def test_hues_gradient_is_a_kernel_and_stays_sharded(kind, gpus):
     assert "all-gather" not in program
 
 
+def _gradient_of(function):
+    return lambda x: jax.grad(lambda x: (function(x) ** 2).sum())(x)
+
+
+@pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
+def test_gradients_in_the_image_are_kernels_and_stay_sharded(mode, gpus):
+    kind = AxisType.Explicit if mode == "explicit" else AxisType.Auto
+    mesh, spec = Mesh(gpus, ("batch",), axis_types=(kind,)), jax.P("batch")
+    steps = [A.RandomResizedCrop(6), A.ColorJitter(0.3), A.GaussianBlur(3), A.RandomRotation(9)]
+    view = A.Compose([*steps, A.RandomSolarize(0.5)])
+
+    def losses(x):
+        logits = view(np.uint32([0, 1]), x)
+        return jaxops.one_hot_cross_entropy(logits, (logits[..., 0] > 0).astype("int32"))
+
+    gradient = _gradient_of(losses)
+    if mode == "shard_map":
+        gradient = jax.shard_map(gradient, mesh=mesh, in_specs=spec, out_specs=spec)
+    images = jax.ShapeDtypeStruct((8, 5, 7, 3), "float32", sharding=NamedSharding(mesh, spec))
+    program = jax.jit(gradient).lower(images).compile().as_text()
+    names = [name.removeprefix("jaxops_") for name in kernel_calls(program)]
+    assert names.count("one_hot_cross_entropy") == 1
+    parts = ["color_derivative", "scale_rim", "warp_transpose", "window_transpose"]
+    assert set(names) == {
+        "augment_pass",
+        "one_hot_cross_entropy",
+        "cross_entropy_transpose",
+        *parts,
+    }
+    assert not re.search(COLLECTIVES + "| scatter| dot", program)
+
+
+def test_the_standard_views_gradient_needs_under_two_copies_of_the_batch(gpus):
+    images, weights = (jax.ShapeDtypeStruct((64, x, x, 3), "float32") for x in (256, 224))
+    view = partial(standard_view(), np.uint32([0, 1]))
+    compiled = compile_for_one(gpus, lambda x, w: jax.vjp(view, x)[1](w), images, weights)
+    assert compiled.memory_analysis().temp_size_in_bytes < 2 * 4 * images.size
+
+
+def test_an_exported_gradient_allows_only_the_ops_own_call():
+    gradient = jax.jit(_gradient_of(partial(jaxops.resized_crop, box=(0, 0, 3, 3), size=4)))
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("jaxops_resized_crop")]
+    export = jax.export.export(gradient, platforms=["cuda"], disabled_checks=allowed)
+    program = export(jax.ShapeDtypeStruct((5, 7, 3), "float32")).mlir_module()
+    assert kernel_calls(program) == ["jaxops_resized_crop"]
+
+
 def test_a_shared_parameter_has_a_copy_for_every_shard(gpus):
     sharding = NamedSharding(Mesh(gpus, ("batch",)), jax.P("batch"))
     image = jax.ShapeDtypeStruct((12, 5, 7, 3), "float32", sharding=sharding)

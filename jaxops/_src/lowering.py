@@ -1,10 +1,10 @@
 """Lowers an op to its XLA custom call, in a form that the partitioner can shard."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,8 +17,7 @@ from jax.interpreters import mlir
 WORKSPACE_ALIGNMENT = 16
 
 
-@dataclasses.dataclass(frozen=True)
-class KernelCall:
+class KernelCall(NamedTuple):
     """What a custom call needs besides its operands and results.
 
     Attributes:
@@ -29,14 +28,17 @@ class KernelCall:
             batch axes first, as sharding needs, while XLA turns the transposes into bitcasts.
         in_place: Whether the first result should take the first operand's memory. The handler must
             still expect them apart: the partitioner drops the request.
+        is_cheap: Whether the op does so little for each value that it is faster in jnp, wherever
+            XLA can fuse it with a neighbour.
     """
 
-    attributes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    attributes: Mapping[str, Any] = MappingProxyType({})
     workspace: jax.ShapeDtypeStruct | None = None
     axes_after_last: int = 0
     moved_operands: Sequence[int] = ()
     moved_results: Sequence[int] = ()
     in_place: bool = False
+    is_cheap: bool = False
 
 
 def with_core(batched: ShapedArray, batch_rank: int, core: jax.ShapeDtypeStruct) -> ShapedArray:

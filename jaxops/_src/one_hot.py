@@ -22,6 +22,7 @@ from jaxops._src.arguments import (
     in_whole_bytes,
 )
 from jaxops._src.lowering import KernelCall
+from jaxops._src.neighbours import WHILE_TRACING
 from jaxops._src.primitive import Op
 
 MAX_DEPTH = 2**31 - 1
@@ -47,19 +48,24 @@ def one_hot(
         off_value: Like `on_value`.
         dtype: The result's dtype, of any kind.
     """
-    array = as_array("one_hot", "indices", indices)
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.integer, jnp.floating, bool)):
-        raise TypeError(f"one_hot: indices must be integers, bools or floats, got {array.dtype}")
+    array = as_indices("one_hot", indices)
     if not jax.export.is_symbolic_dim(depth):
         depth = as_int("one_hot", "depth", depth)
         if not 0 <= depth <= MAX_DEPTH:
             raise ValueError(f"one_hot: depth must be from 0 to {MAX_DEPTH}, got {depth}")
     axis = as_axis("one_hot", "axis", axis, array.ndim + 1, array.shape)
     dtype = as_dtype("one_hot", "dtype", dtype)
-    if dtype_of(array) != array.dtype:  # Narrowing to 32 bits must not wrap or round an index.
-        array = np.where((array > -1) & (array < MAX_DEPTH), array, MAX_DEPTH).astype(np.int32)
     on, off = _value("on_value", on_value, dtype), _value("off_value", off_value, dtype)
     return _one_hot(array, on, off, depth, axis, dtype)
+
+
+def as_indices(op: str, indices: ArrayLike) -> HostOrDevice:
+    array = as_array(op, "indices", indices)
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.integer, jnp.floating, bool)):
+        raise TypeError(f"{op}: indices must be integers, bools or floats, got {array.dtype}")
+    if dtype_of(array) != array.dtype:  # Narrowing to 32 bits must not wrap or round an index.
+        array = np.where((array > -1) & (array < MAX_DEPTH), array, MAX_DEPTH).astype(np.int32)
+    return array
 
 
 def _value(name: str, value: ArrayLike, dtype: np.dtype) -> HostOrDevice:
@@ -78,47 +84,48 @@ def _value(name: str, value: ArrayLike, dtype: np.dtype) -> HostOrDevice:
 
 
 # Under jit, so that in an eager call too the transpose moves no data.
-@functools.partial(jax.jit, static_argnums=(3, 4, 5), inline=True)
+@functools.partial(jax.jit, static_argnums=(3, 4, 5), inline=WHILE_TRACING)
 def _one_hot(
     indices: Array, on: Array, off: Array, depth: int, axis: int, dtype: np.dtype
 ) -> Array:
     if indices.dtype not in KERNEL_DTYPES:
         indices = indices.astype(jnp.float32)
-    return jnp.moveaxis(_rows(indices, on, off, depth, indices.ndim - axis, dtype), -1, axis)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4, 5))
-def _rows(
-    indices: Array, on: Array, off: Array, depth: int, axes_after_depth: int, dtype: np.dtype
-) -> Array:
     rank = indices.ndim
     values = [x.astype(dtype).astype(in_whole_bytes(dtype)).reshape((1,) * rank) for x in (on, off)]
-    (rows,) = one_hot_p(
-        indices, *values, batch_rank=rank, depth=depth, axes_after_depth=axes_after_depth
-    )
-    return rows.astype(dtype)
+    operands = jax.lax.stop_gradient([indices, *values])
+    (rows,) = one_hot_p(*operands, batch_rank=rank, depth=depth, axes_after_depth=rank - axis)
+    rows = rows.astype(dtype)
+    if jnp.issubdtype(dtype, jnp.inexact):
+        rows = _with_tangent(rows, indices, on, off)
+    return jnp.moveaxis(rows, -1, axis)
 
 
-@_rows.defjvp
-def _rows_jvp(
-    depth: int, axes_after_depth: int, dtype: np.dtype, primals: Any, tangents: Any
-) -> tuple[Array, Any]:
-    """Rounds to `dtype` last, so that a gradient is summed in the values' own precision."""
-    rows = _rows(*primals, depth, axes_after_depth, dtype)
-    if not jnp.issubdtype(dtype, jnp.inexact):
-        return rows, np.zeros(rows.shape, jax.dtypes.float0)
-    is_on = _is_on(primals[0], depth)
-    return rows, jnp.where(is_on, tangents[1], tangents[2]).astype(dtype)
+@jax.custom_jvp
+def _with_tangent(rows: Array, indices: Array, on: Array, off: Array) -> Array:
+    return rows
 
 
-def _is_on(indices: Array, depth: int) -> Array:
+@_with_tangent.defjvp
+def _rows_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Rounds to the rows' dtype last, so that a gradient is summed in the values' own precision."""
+    rows = _with_tangent(*primals)
+    is_on = _is_on(primals[1], rows.shape[-1])
+    return rows, jnp.where(is_on, tangents[2], tangents[3]).astype(rows.dtype)
+
+
+def as_classes(indices: Array) -> Array:
+    """As int32. What names no class stays out of every depth's range."""
     if jnp.issubdtype(indices.dtype, jnp.floating):
         indices = indices if indices.dtype.itemsize >= 4 else indices.astype(jnp.float32)
         indices = jnp.where((indices > -1) & (indices < 2.0**31), indices, -1)
     elif indices.dtype.itemsize == 8:
         indices = jnp.where((indices >= 0) & (indices < MAX_DEPTH), indices, MAX_DEPTH)
+    return indices.astype(jnp.int32)
+
+
+def _is_on(indices: Array, depth: int) -> Array:
     classes = jnp.expand_dims(jnp.arange(depth, dtype=jnp.int32), range(indices.ndim))
-    return indices.astype(jnp.int32)[..., None] == classes
+    return as_classes(indices)[..., None] == classes
 
 
 def _reference(index: Array, on: Array, off: Array, *, depth: int, **static: Any) -> list[Array]:
@@ -133,7 +140,9 @@ def _result_types(
 
 def _kernel_call(*_: Any, axes_after_depth: int, **static: Any) -> KernelCall:
     attributes = {"axes_after_depth": np.int64(axes_after_depth)}
-    return KernelCall(attributes, axes_after_last=axes_after_depth, moved_results=[0])
+    return KernelCall(
+        attributes, axes_after_last=axes_after_depth, moved_results=[0], is_cheap=True
+    )
 
 
 one_hot_p = Op(

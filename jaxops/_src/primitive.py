@@ -14,6 +14,7 @@ from jax.interpreters import ad, batching, mlir, xla
 
 from jaxops._src.backend import Backend, chosen_backend, lowers_to_kernel
 from jaxops._src.lowering import KernelCall, custom_call, with_core
+from jaxops._src.neighbours import WHILE_TRACING, before_copying, could_fuse
 
 
 class Op:
@@ -44,7 +45,7 @@ class Op:
         *,
         reference: Callable[..., Sequence[Array]],
         result_types: Callable[..., Sequence[jax.ShapeDtypeStruct]],
-        kernel_call: Callable[..., KernelCall],
+        kernel_call: Callable[..., KernelCall] | None,
         arrays: int = 1,
         broadcasts: bool = False,
         jvp: Callable[..., Sequence[Any]] | None = None,
@@ -65,8 +66,10 @@ class Op:
         ad.primitive_jvps[primitive] = self._jvp
         if transpose is not None:
             ad.primitive_transposes[primitive] = transpose
-        mlir.register_lowering(primitive, functools.partial(self._lower, False))
-        mlir.register_lowering(primitive, functools.partial(self._lower, True), platform="cuda")
+        # A lowering that is cached would not see the op's neighbours.
+        for platform in (None, "cuda"):
+            rule = functools.partial(self._lower, platform == "cuda")
+            mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
 
     def __call__(
         self, *operands: Any, batch_rank: int, backend: Backend | None = None, **static: Any
@@ -76,28 +79,20 @@ class Op:
         return self._bind(operands, batch_rank, tuple(params.items()))
 
     # Under jit, because an eager reshard needs the caller to have set a mesh.
-    @functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=True)
+    @functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=WHILE_TRACING)
     def _bind(
         self, operands: Sequence[Array], batch_rank: int, params: tuple[tuple[str, Any], ...]
     ) -> list[Array]:
-        aligned = _align(operands, batch_rank, self._arrays, self._broadcasts)
+        aligned = _align(operands, batch_rank, self._full_operands(dict(params)), self._broadcasts)
         return self.primitive.bind(*aligned, batch_rank=batch_rank, **dict(params))
 
+    def _full_operands(self, static: dict[str, Any]) -> int:
+        return self._arrays
+
     def reference_tangents(
-        self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any
+        self, primals: Sequence[Array], tangents: Sequence[Any], *, backend: Backend, **params: Any
     ) -> list[Any]:
-        """The results' tangents, by differentiating the jnp implementation."""
-        moving = {
-            i: tangent
-            for i, tangent in enumerate(tangents)
-            if not isinstance(tangent, ad.Zero)
-            and jnp.issubdtype(jax.typeof(primals[i]).dtype, jnp.inexact)
-        }
-
-        def function(moved: dict[int, Array]) -> Sequence[Array]:
-            return self._run_reference(*(moved.get(i, x) for i, x in enumerate(primals)), **params)
-
-        return list(jax.jvp(function, ({i: primals[i] for i in moving},), (moving,))[1])
+        return tangents_of(self._reference, primals, tangents, **params)
 
     def _jvp(
         self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any
@@ -135,43 +130,87 @@ class Op:
         results = self(*stacked, batch_rank=batch_rank + 1, **params)
         return results, [0] * len(results)
 
-    def _run_reference(
-        self, *operands: Array, batch_rank: int, backend: Backend, **static: Any
-    ) -> Sequence[Array]:
-        function = functools.partial(self._reference, **static)
-        # The first operand has every batch axis in full.
-        mapped = [
-            [x.shape[axis] == operands[0].shape[axis] for axis in range(batch_rank)]
-            for x in operands
-        ]
-        for axis in reversed(range(batch_rank)):
-            function = jax.vmap(function, in_axes=[0 if has[axis] else None for has in mapped])
-        # The caller need not have set the mesh that its arrays are on.
-        mesh = jax.typeof(operands[0]).sharding.mesh
-        with (
-            jax.sharding.use_abstract_mesh(mesh) if mesh.explicit_axes else contextlib.nullcontext()
-        ):
-            examples = [
-                lax.squeeze(x, [axis for axis in range(batch_rank) if not has[axis]])
-                for x, has in zip(operands, mapped, strict=True)
-            ]
-            return function(*examples)
-
     def _lower(
         self,
         on_cuda: bool,
         ctx: mlir.LoweringRuleContext,
         *operands: Any,
-        batch_rank: int,
         backend: Backend,
-        **static: Any,
+        **params: Any,
     ) -> Any:
         target = self.primitive.name
-        if not lowers_to_kernel(target, backend, on_cuda=on_cuda):
-            rule = mlir.lower_fun(self._run_reference, multiple_results=True)
-            return rule(ctx, *operands, batch_rank=batch_rank, backend=backend, **static)
-        call = self._kernel_call(*_cores(ctx.avals_in, batch_rank), batch_rank=batch_rank, **static)
-        return custom_call(ctx, target, operands, batch_rank, call)
+        if self._kernel_call and lowers_to_kernel(target, backend, on_cuda=on_cuda):
+            call = self._kernel_call(*_cores(ctx.avals_in, params["batch_rank"]), **params)
+            if not (backend == "auto" and _is_better_fused(call, ctx, operands[0])):
+                return custom_call(ctx, target, operands, params["batch_rank"], call)
+        return lower_examples(self._reference, ctx, operands, **params)
+
+
+def _is_better_fused(call: KernelCall, ctx: mlir.LoweringRuleContext, operand: Any) -> bool:
+    source: Any = ctx.avals_in[0]
+    result: Any = ctx.avals_out[0]
+    is_transposed = call.axes_after_last > 0 and 0 in call.moved_operands
+    # Fusing with what makes a smaller operand, such as indices, would save little.
+    return call.is_cheap and could_fuse(
+        operand if source.size == result.size else None, result, is_transposed
+    )
+
+
+def _run_examples(
+    function: Callable[..., Sequence[Array]], *operands: Array, batch: Sequence[int], **static: Any
+) -> Sequence[Array]:
+    function = functools.partial(function, **static)
+    mapped = [[x.shape[axis] == size for axis, size in enumerate(batch)] for x in operands]
+    for axis, size in reversed(list(enumerate(batch))):
+        in_axes = [0 if has[axis] else None for has in mapped]
+        function = jax.vmap(function, in_axes, axis_size=size)
+    # The caller need not have set the mesh that its arrays are on.
+    mesh = jax.typeof(operands[0]).sharding.mesh
+    with jax.sharding.use_abstract_mesh(mesh) if mesh.explicit_axes else contextlib.nullcontext():
+        examples = [
+            lax.squeeze(x, [axis for axis, is_mapped in enumerate(has) if not is_mapped])
+            for x, has in zip(operands, mapped, strict=True)
+        ]
+        return function(*examples)
+
+
+def lower_examples(
+    function: Callable[..., Sequence[Array]],
+    ctx: mlir.LoweringRuleContext,
+    operands: Sequence[Any],
+    *,
+    batch_rank: int,
+    **static: Any,
+) -> Any:
+    """Lowers an op as a function of one example. It needs no copy of an image for each."""
+    first: Any = ctx.avals_in[0]
+    shared, its_aval = before_copying(operands[0], first, batch_rank)
+    run = functools.partial(_run_examples, function, batch=first.shape[:batch_rank], **static)
+    rule = mlir.lower_fun(run, multiple_results=True)
+    return rule(ctx.replace(avals_in=[its_aval, *ctx.avals_in[1:]]), shared, *operands[1:])
+
+
+def tangents_of(
+    function: Callable[..., Sequence[Array]],
+    primals: Sequence[Array],
+    tangents: Sequence[Any],
+    *,
+    batch_rank: int,
+    **static: Any,
+) -> list[Any]:
+    """The tangents of an op's results, by differentiating a jnp function of one example."""
+    moving = {
+        i: tangent
+        for i, tangent in enumerate(tangents)
+        if not isinstance(tangent, ad.Zero)
+        and jnp.issubdtype(jax.typeof(primals[i]).dtype, jnp.inexact)
+    }
+
+    def run(moved: dict[int, Array]) -> Sequence[Array]:
+        operands = (moved.get(i, x) for i, x in enumerate(primals))
+        return _run_examples(function, *operands, batch=primals[0].shape[:batch_rank], **static)
+
+    return list(jax.jvp(run, ({i: primals[i] for i in moving},), (moving,))[1])
 
 
 def sum_to(cotangent: Array, aval: ShapedArray) -> Array:

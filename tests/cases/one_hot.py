@@ -30,7 +30,28 @@ def _case(depth, axis, index_dtype):
     )
 
 
-CASES = [_case(7, -1, "int32"), _case(21, 0, "uint8"), _case(4, 2, "float32")]
+def _cross_entropy_case():
+    def arguments(rng, batch):
+        logits = np.float32(3 * rng.standard_normal((batch, 7, 5)))
+        return logits, rng.integers(-1, 8, (batch, 5), np.int32), np.float32(rng.random())
+
+    return Case(
+        "cross_entropy",
+        lambda x, i, share: jaxops.one_hot_cross_entropy(x, i, axis=1, label_smoothing=share),
+        partial(oracle.cross_entropy, axis=1),
+        arguments,
+        "jaxops_one_hot_cross_entropy",
+        batch_axes=(0, 0),
+        differentiable=(0, 2),
+    )
+
+
+CASES = [
+    _case(7, -1, "int32"),
+    _case(21, 0, "uint8"),
+    _case(4, 2, "float32"),
+    _cross_entropy_case(),
+]
 
 
 def _refusal(words, dtype="int32", error=ValueError, **arguments):
@@ -38,7 +59,18 @@ def _refusal(words, dtype="int32", error=ValueError, **arguments):
     return refusal(function, f"one_hot: {words}", (2, 5), dtype, error)
 
 
+def _loss_refusal(words, shape=(2, 5), dtype="float32", error=ValueError, **arguments):
+    function = partial(jaxops.one_hot_cross_entropy, **{"indices": [0, 1], **arguments})
+    return refusal(function, f"one_hot_cross_entropy: {words}", shape, dtype, error)
+
+
 REFUSALS = [
+    _loss_refusal("logits float32 got int32", dtype="int32", error=TypeError),
+    _loss_refusal("indices (2,) (2, 5) got (2, 5)", indices=np.zeros((2, 5))),
+    _loss_refusal("axis -2 to 1 got 2", axis=2),
+    _loss_refusal("logits from 1 classes got 0", (2, 0)),
+    _loss_refusal("label_smoothing 0 to 1 got 1.5", label_smoothing=1.5),
+    _loss_refusal("label_smoothing scalar got shape (2,)", label_smoothing=[0, 0]),
     _refusal("indices integers got complex64", "complex64", TypeError),
     _refusal("depth from 0 got -1", depth=-1),
     _refusal("depth 2147483647 got 2147483648", depth=2**31),

@@ -4,6 +4,8 @@ A large array repeats a small one along its batch, with a period that no power o
 an index that wraps or saturates reads or writes the wrong values.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -67,6 +69,30 @@ def test_hue_derivatives(rng):
     image, delta = random_image(rng, (101, 103, 3), "bfloat16"), np.float32(0.3)
     check_repeats(lambda x, d: jax.vjp(jaxops.adjust_hue, x, d)[1](x), image, delta)
     check_repeats(lambda x, d: jax.jvp(jaxops.adjust_hue, (x, d), (x, d))[1], image, delta)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        partial(jaxops.adjust_contrast, factor=0.7, convention="torchvision"),
+        partial(jaxops.resized_crop, box=(3, 5, 90, 70), size=(101, 103)),
+        partial(jaxops.gaussian_blur, sigma=1, kernel_size=5),
+        partial(jaxops.warp, matrix=turned((101, 103), 30)),
+    ],
+)
+def test_gradients_in_the_image(function, rng):
+    image = random_image(rng, (101, 103, 3), "bfloat16")
+    check_repeats(lambda x: jax.vjp(function, x)[1](x), image)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1031, 21), 1), ((7, 40_003), 1), ((19, 1031), 0)])
+def test_cross_entropy(shape, axis, rng):
+    indices = rng.integers(19, size=shape[1 - axis])
+    gradient = jax.grad(lambda x: jaxops.one_hot_cross_entropy(x, indices, axis=axis).sum())
+    # Sums of zeros and ones are exact, in whatever order a row's alignment puts them.
+    logits = np.where(rng.random(shape) < 0.5, 0, -np.inf).astype(jnp.bfloat16)
+    np.moveaxis(logits, axis, 0)[0] = 0
+    check_repeats(gradient, logits)
 
 
 @pytest.mark.parametrize("channel_axis", [1, 3])

@@ -46,6 +46,19 @@ def _hue_derivatives(x):
     return forward, jax.vjp(jaxops.adjust_hue, x, delta)[1](x[::-1])
 
 
+def _image_derivatives(x):
+    view = A.Compose([standard_view(64), A.RandomRotation(30, "bilinear")])
+    result, pull = jax.vjp(partial(view, np.uint32([0, 1])), x)
+    return pull(result), jax.jvp(partial(view, np.uint32([0, 1])), (x,), (x[::-1],))[1]
+
+
+def _cross_entropy_gradients(x):
+    def total(logits):
+        return jaxops.one_hot_cross_entropy(logits, np.arange(len(logits)) % 3).sum()
+
+    return [jax.grad(total)(x.reshape(-1, depth)) for depth in (21, 70 * 73)]
+
+
 def _round_trip(form, x):
     message, residual, count = form.encode(x, 2.5)
     return message, count, [form.decode(jnp.stack([message] * n), residual) for n in (2, 9)]
@@ -82,6 +95,13 @@ JOBS = [
     *(Job(c.name, c.function, lambda rng, c=c: c.arguments(rng, BATCH)) for c in SOME_CASES),
     Job("hue_derivatives", _hue_derivatives, _photos("float32")),
     Job("standard_view", partial(standard_view(64), np.uint32([0, 1])), _photos("uint8")),
+    Job("image_derivatives", _image_derivatives, _photos("float32")),
+    Job("cross_entropy_gradients", _cross_entropy_gradients, _photos("float32")),
+    Job(
+        "shrinking",
+        partial(jaxops.resized_crop, box=(0, 0, 200, 203), size=25),
+        _photos("uint8", side=200),
+    ),
     Job("branches", partial(_BRANCHING, np.uint32([0, 1])), _photos("uint8")),
     Job("tones", partial(_TONES, np.uint32([0, 1])), _photos("uint8")),
     Job("views_with_masks", _views_with_masks, _photos("uint8")),
@@ -129,7 +149,7 @@ def test_buffers_at_odd_offsets_with_poisoned_results(job, watcher, rng):
     assert watcher.library.shifted_calls() > before
     assert watcher.library.guards_overrun() == 0
     expected = jax.jit(job.function)(*args)
-    if not re.match("contrast|jitter|hue_derivatives", job.name):
+    if not re.match("contrast|jitter|hue_derivatives|cross_entropy", job.name):
         assert bits(got) == bits(expected)
         return
     # The order of these ones' sums follows the alignment.

@@ -174,7 +174,7 @@ class _Walk:
                 return x @ params["matrix"][:, :3].T + params["matrix"][:, 3]
             case A.ToneCurve():
                 return _tone_curve(x, params["knots"])
-        image = jax.numpy.float32(np.moveaxis(x, -1, self.channel_axis))
+        image = jax.numpy.asarray(np.moveaxis(x, -1, self.channel_axis))
         result = step(jax.random.wrap_key_data(params["key"]), image)
         return np.moveaxis(np.float64(result), self.channel_axis, -1)
 

@@ -9,7 +9,7 @@ source. All but the warps compute in integers, so both backends give the same le
     solarize_add                             what is added to the levels below 128
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -93,12 +93,9 @@ def _table(counts: Array, op: Array, amount: Array, mean: Array) -> Array:
     return _chosen(op, tables, LEVELS)
 
 
-def _warps(
-    image: Array, matrix: Array, fill: Array, interpolations: Sequence[str]
-) -> dict[str, Array]:
+def _warp_in_jnp(image: Array, to_source: Array, fill: Array, interpolation: str) -> Array:
     rows, columns = (jnp.arange(side, dtype=jnp.int32) for side in image.shape[:2])
-    to_source = as_projective(matrix)
-    return {name: project(image, to_source, fill, rows, columns, name) for name in interpolations}
+    return project(image, to_source, fill, rows, columns, interpolation)
 
 
 def _slot(levels: Array, op: Array, amount: Array, warps: Mapping[str, Array]) -> Array:
@@ -134,19 +131,26 @@ def _unrounded(x: Array, op: Array, amount: Array, warps: Mapping[str, Array]) -
 
 
 def run_policy(
-    image: Array, record: Mapping[str, Array], interpolations: Sequence[str], for_derivatives: bool
+    image: Array,
+    record: Mapping[str, Array],
+    interpolations: Sequence[str],
+    for_derivatives: bool,
+    warp_floats: Callable[..., Array] = _warp_in_jnp,
 ) -> Array:
     """From `[H, W, C]` floats on 0..1 to the same. Every op runs in every slot, and one is kept."""
     fill = to_unit(to_levels(record["detour_fill"]), FLOAT32)
 
+    def warps(by: Callable[..., Array], image: Array, matrix: Array) -> dict[str, Array]:
+        return {name: by(image, as_projective(matrix), fill, name) for name in interpolations}
+
     def on_levels(levels: Array, slot: Sequence[Array]) -> tuple[Array, None]:
         op, amount, matrix = slot
-        return _slot(levels, op, amount, _warps(levels, matrix, fill, interpolations)), None
+        return _slot(levels, op, amount, warps(_warp_in_jnp, levels, matrix)), None
 
     def on_floats(x: Array, slot: Sequence[Array]) -> tuple[Array, None]:
         op, amount, matrix = slot
         levels, _ = on_levels(to_levels(x), lax.stop_gradient(slot))
-        unrounded = _unrounded(x, op, amount, _warps(x, matrix, fill, interpolations))
+        unrounded = _unrounded(x, op, amount, warps(warp_floats, x, matrix))
         return with_tangent_of(to_unit(levels, FLOAT32), unrounded), None
 
     rounded = to_levels(image + TIE_BREAK)

@@ -22,8 +22,9 @@ from jaxops._src.augment.scheduler import (
     schedule,
     units_of,
 )
-from jaxops._src.augment.stage import as_unit_floats, stage_p, views_p
+from jaxops._src.augment.stage import stage_p, views_p
 from jaxops._src.augment.stage_builder import BuiltStage, Source, build_stage
+from jaxops._src.augment.stage_reference import as_unit_floats
 from jaxops._src.geometry import blur
 from jaxops._src.image import from_unit
 

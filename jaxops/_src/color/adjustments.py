@@ -63,7 +63,9 @@ def run_in_traced_order(
     return run(channels, by_cost, is_run_at.any(axis=1))
 
 
-def run_turn_by_turn(channels: Channels, adjustments: Sequence[_Bound], order: Array) -> Channels:
+def run_turn_by_turn(
+    channels: Channels, adjustments: Sequence[Callable[[Channels], Channels]], order: Array
+) -> Channels:
     """Runs each at every turn. That is slower, but its derivatives are ten times faster."""
 
     def turn(channels: Channels, index: Array) -> tuple[Channels, None]:

@@ -13,6 +13,7 @@ from jaxops._src.color.adjustments import Adjustment
 from jaxops._src.color.color_steps import color_steps_p
 from jaxops._src.image import Image
 from jaxops._src.mistakes import warn_unless_on_unit_scale
+from jaxops._src.neighbours import WHILE_TRACING
 
 
 class ColorImage(Image):
@@ -44,7 +45,7 @@ class ColorImage(Image):
 @functools.partial(
     jax.jit,
     static_argnames=("adjustments", "channel_axis", "per_channel", "dtype", "first_channel_only"),
-    inline=True,
+    inline=WHILE_TRACING,
 )
 def _color_steps(
     image: Array,

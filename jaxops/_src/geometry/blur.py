@@ -1,6 +1,7 @@
 """gaussian_blur."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,10 @@ from jax import Array
 from jaxops._src.arguments import ArrayLike, as_int, compute_dtype, concrete, one_of
 from jaxops._src.geometry.gaussian import MAX_FUSED_RADIUS, blur
 from jaxops._src.geometry.sizes import MAX_SIDE, check_sides, sides_of
+from jaxops._src.geometry.transposes import has_narrow_floats, transpose_reflected_blur
 from jaxops._src.geometry.window import EDGES
 from jaxops._src.image import Image, from_unit, to_unit
+from jaxops._src.linearization import Linearization
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op
 
@@ -89,9 +92,26 @@ def _kernel_call(
     return KernelCall({"channels_first": how.channels_first, **attributes}, workspace)
 
 
+def _result_types(image: Any, _: Any, *, how: Blur) -> list[jax.ShapeDtypeStruct]:
+    return [image]
+
+
+def _push(tangents: Sequence[Array], _: Array, sigma: Array, *, how: Blur) -> list[Array]:
+    return [blur_images(tangents[0], sigma, how)]
+
+
+def _pull(cotangents: Sequence[Array], _: Array, sigma: Array, *, how: Blur) -> list[Array]:
+    run = functools.partial(blur_images, sigma=sigma, how=how)
+    if how.edge == "constant":
+        return [run(cotangents[0])]
+    return [transpose_reflected_blur(run, cotangents[0], how.channels_first)]
+
+
+_linearization = Linearization(_reference, _push, _pull, has_narrow_floats)
 gaussian_blur_p = Op(
     "gaussian_blur",
     reference=_reference,
-    result_types=lambda image, _, *, how: [image],
+    result_types=_result_types,
     kernel_call=_kernel_call,
+    jvp=_linearization.jvp_rule("gaussian_blur", _result_types),
 )

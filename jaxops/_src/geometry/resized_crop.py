@@ -13,8 +13,10 @@ from jaxops._src.arguments import ArrayLike, as_int32, compute_dtype
 from jaxops._src.geometry.filters import INTERPOLATIONS, Filter
 from jaxops._src.geometry.resample import Resampling, resample
 from jaxops._src.geometry.sizes import as_size, check_sides, sides_of
+from jaxops._src.geometry.transposes import has_narrow_floats, transpose_window
 from jaxops._src.geometry.window import Window
 from jaxops._src.image import Image, from_unit
+from jaxops._src.linearization import Linearization
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op, map_examples
 
@@ -64,8 +66,10 @@ def _resized_crop(image: Array, boxes: Array, how: Resampling) -> Array:
     return resized_crop_p(image, fields, batch_rank=batch_rank, how=how)[0]
 
 
-def _reference(image: Array, fields: Array, *, how: Resampling) -> list[Array]:
-    values, _ = resample(image, fields, how, compute_dtype(image.dtype))
+def _reference(
+    image: Array, fields: Array, *, how: Resampling, for_derivatives: bool = False
+) -> list[Array]:
+    values, _ = resample(image, fields, how, compute_dtype(image.dtype), None, for_derivatives)
     return [jnp.moveaxis(from_unit(values, image.dtype), 1, how.channel_axis)]
 
 
@@ -75,9 +79,27 @@ def _kernel_call(*_: Any, how: Resampling, batch_rank: int) -> KernelCall:
     return KernelCall({"channels_first": how.channels_first, **attributes})
 
 
+def _result_types(image: Any, _: Any, *, how: Resampling) -> list[jax.ShapeDtypeStruct]:
+    return [how.result_type(image, image.dtype)]
+
+
+def _push(tangents: Sequence[Array], _: Array, fields: Array, *, how: Resampling) -> list[Array]:
+    return resized_crop_p(tangents[0], fields, batch_rank=0, how=how)
+
+
+def _pull(
+    cotangents: Sequence[Array], image: Array, fields: Array, *, how: Resampling
+) -> list[Array]:
+    return [transpose_window(cotangents[0], fields, how, image)]
+
+
+_linearization = Linearization(
+    functools.partial(_reference, for_derivatives=True), _push, _pull, has_narrow_floats
+)
 resized_crop_p = Op(
     "resized_crop",
     reference=_reference,
-    result_types=lambda image, _, *, how: [how.result_type(image, image.dtype)],
+    result_types=_result_types,
     kernel_call=_kernel_call,
+    jvp=_linearization.jvp_rule("resized_crop", _result_types),
 )

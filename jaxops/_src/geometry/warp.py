@@ -13,7 +13,9 @@ from jaxops._src.arguments import ArrayLike, as_real_array, compute_dtype
 from jaxops._src.geometry.filters import INTERPOLATIONS
 from jaxops._src.geometry.projection import as_projective, inverse, project, warp_interpolation
 from jaxops._src.geometry.sizes import as_size, check_sides, sides_of, with_sides
+from jaxops._src.geometry.transposes import has_narrow_floats, transpose_warp
 from jaxops._src.image import Image, from_unit
+from jaxops._src.linearization import Linearization
 from jaxops._src.lowering import KernelCall
 from jaxops._src.primitive import Op, map_examples
 
@@ -76,6 +78,12 @@ def _warp(image: Array, matrices: Array, fill: Array, how: _Warping) -> Array:
     return warp_p(image, inverses, fill, batch_rank=batch_rank, how=how)[0]
 
 
+def warp_by_inverse(image: Array, to_source: Array, fill: Array, interpolation: str) -> Array:
+    """One `[H, W, C]` float32 image, to its own size."""
+    how = _Warping(sides_of(image.shape, False), False, interpolation)
+    return warp_p(image, to_source, fill, batch_rank=0, how=how)[0]
+
+
 def _reference(image: Array, to_source: Array, fill: Array, *, how: _Warping) -> list[Array]:
     axis = 0 if how.channels_first else 2
     rows, columns = (jnp.arange(side, dtype=jnp.int32) for side in how.size)
@@ -96,4 +104,24 @@ def _kernel_call(*_: Any, how: _Warping, batch_rank: int) -> KernelCall:
     return KernelCall({"channels_first": how.channels_first, "filter": code})
 
 
-warp_p = Op("warp", reference=_reference, result_types=_result_types, kernel_call=_kernel_call)
+def _push(
+    tangents: Sequence[Array], _: Array, to_source: Array, fill: Array, *, how: _Warping
+) -> list[Array]:
+    return warp_p(tangents[0], to_source, jnp.zeros_like(fill), batch_rank=0, how=how)
+
+
+def _pull(
+    cotangents: Sequence[Array], image: Array, to_source: Array, _: Array, *, how: _Warping
+) -> list[Array]:
+    return [
+        transpose_warp(cotangents[0], to_source, None, how.interpolation, image, how.channels_first)
+    ]
+
+
+warp_p = Op(
+    "warp",
+    reference=_reference,
+    result_types=_result_types,
+    kernel_call=_kernel_call,
+    jvp=Linearization(_reference, _push, _pull, has_narrow_floats).jvp_rule("warp", _result_types),
+)

@@ -116,7 +116,9 @@ def _result_types(*_: Any, result: Type, **static: Any) -> list[jax.ShapeDtypeSt
 
 
 def _kernel_call(*_: Any, op: str, promoted: np.dtype, **static: Any) -> KernelCall:
-    return KernelCall({"op": op, "promoted": promoted.name})
+    # XLA fuses nothing with the loops of those two.
+    is_cheap = op not in ("igamma", "igammac")
+    return KernelCall({"op": op, "promoted": promoted.name}, is_cheap=is_cheap)
 
 
 scalar_p = Op(
