@@ -20,9 +20,15 @@ CORE = [
     "extension",
     "backend",
     "lowering",
+    "neighbours",
     "primitive",
+    "linearization",
 ]
-BUILT_ON = {"tone": ["color", "geometry"], "augment": ["color", "geometry", "one_hot", "tone"]}
+BUILT_ON = {
+    "cross_entropy": ["one_hot"],
+    "tone": ["color", "geometry"],
+    "augment": ["color", "geometry", "one_hot", "tone"],
+}
 
 
 def public(owner=jaxops, prefix="jaxops"):

@@ -43,6 +43,7 @@ LATER_TARGETS = {
     f"jaxops_{name}"
     for name in (
         "warp",
+        "one_hot_cross_entropy",
         "equalize",
         "autocontrast",
         "adjust_sharpness",

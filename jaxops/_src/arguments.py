@@ -66,11 +66,13 @@ def in_whole_bytes(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.int8 if jnp.issubdtype(dtype, jnp.integer) else np.float16)
 
 
+def is_concrete(array: HostOrDevice) -> bool:
+    """Whether its values are neither traced nor held by other processes."""
+    return not isinstance(array, jax.core.Tracer) and getattr(array, "is_fully_addressable", True)
+
+
 def concrete(array: HostOrDevice) -> np.ndarray | None:
-    """The values of `array`, or None if they are traced or held by other processes."""
-    if isinstance(array, jax.core.Tracer) or not getattr(array, "is_fully_addressable", True):
-        return None
-    return np.asarray(array)
+    return np.asarray(array) if is_concrete(array) else None
 
 
 def as_int(op: str, name: str, value: Any) -> int:

@@ -30,8 +30,9 @@ def use_backend(backend: Backend) -> AbstractContextManager[None]:
     The choice is part of `jax.jit`'s cache key. JAXOPS_BACKEND sets the default.
 
     Args:
-        backend: "auto" runs the CUDA kernels where it can and jnp elsewhere. "cuda" raises
-            RuntimeError where "auto" would run jnp. "jnp" lets XLA fuse ops with their neighbours.
+        backend: "auto" runs the CUDA kernels where it can, and jnp elsewhere and for cheap ops
+            that XLA can fuse. "cuda" always runs the kernels, or raises RuntimeError. "jnp" lets
+            XLA fuse every op with its neighbours.
     """
     return _choice(_checked(backend, "use_backend: backend"))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxops._src.arguments import FLOAT_DTYPES, ArrayLike, HostOrDevice, as_dtype, concrete
+from jaxops._src.arguments import FLOAT_DTYPES, ArrayLike, HostOrDevice, as_dtype, is_concrete
 from jaxops._src.augment import application, inputs, runner
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.folding import fold_resizes
@@ -187,7 +187,7 @@ class Compose(Container):
     ) -> Any:
         if any(step._draws_with_user_code for step in self._nested()):
             return _sample(self, key, shape, sizes, boxes)
-        return jax.jit(_sample, static_argnums=(0, 2), inline=True)(self, key, shape, sizes, boxes)
+        return _compiled_sample(self, key, shape, sizes, boxes)
 
     def _draw_one(
         self, key: Array, shape: tuple[int, ...], size: Array | None, boxes: Sequence[Boxes]
@@ -244,10 +244,9 @@ class Compose(Container):
             warn(warning)
 
     def _warn_of_misfit(self, steps: Any, shape: tuple[int, ...]) -> None:
-        known = jax.tree.map(concrete, steps)
-        if len(jax.tree.leaves(known)) < len(jax.tree.leaves(steps)):
+        if not all(map(is_concrete, jax.tree.leaves(steps))):
             return
-        if misfit := self._misfit(self._canvas(shape, None), {"steps": known}):
+        if misfit := self._misfit(self._canvas(shape, None), {"steps": steps}):
             warn(f"Compose: {misfit}. Were the parameters sampled for another shape?")
 
     def _as_keys(self, key: Any, shape: tuple[int, ...]) -> Array:
@@ -261,7 +260,11 @@ class Compose(Container):
         if not isinstance(params, dict) or set(params) != {"sizes", "steps"}:
             raise TypeError(f"Compose: params must come from sample, got {params!r:.80}")
         sizes = self._as_sizes(params["sizes"], shape)
-        expected = jax.eval_shape(lambda: self._drawn(jax.random.key(0), shape, sizes))
+        key = jax.ShapeDtypeStruct((), _key_dtype())
+        if any(step._draws_with_user_code for step in self._nested()):
+            expected = jax.eval_shape(lambda key: self._drawn(key, shape, sizes), key)
+        else:  # This trace is cached.
+            expected = _compiled_sample.eval_shape(self, key, shape, sizes, ())
         return {"sizes": sizes, "steps": inputs.as_params(params["steps"], expected["steps"])}
 
     def _canvas(self, shape: tuple[int, ...], size: Array | None) -> Canvas:
@@ -298,6 +301,14 @@ def _sample(
         return {"sizes": size, "steps": view._draw_one(key, shape, size, own_boxes)}
 
     return map_examples(one_image, len(shape) - 3, key_for_each_image(key, shape), sizes, boxes)
+
+
+_compiled_sample = jax.jit(_sample, static_argnums=(0, 2), inline=True)
+
+
+@cache
+def _key_dtype() -> Any:
+    return jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")).dtype
 
 
 def _apply(view: Compose, params: Any, bundle: Bundle) -> Bundle:

@@ -91,6 +91,8 @@ def as_params(steps: Any, expected: Any) -> Any:
     """The steps' parameters in the dtypes that they are drawn in."""
 
     def checked(path: Any, like: jax.ShapeDtypeStruct, value: Any) -> HostOrDevice:
+        if isinstance(value, Array) and (value.shape, value.dtype) == (like.shape, like.dtype):
+            return value
         name = f"params['steps']{jax.tree_util.keystr(path)}"
         convert = {"i": as_int32, "f": as_real_array}.get(like.dtype.kind, as_array)
         array = convert("Compose", name, value)

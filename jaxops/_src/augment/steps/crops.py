@@ -104,7 +104,8 @@ class RandomCrop(Step):
 
     def _misfit(self, canvas: Canvas, params: Any) -> str | None:
         least, most, _ = self._corners(canvas.size, np)
-        if (params["corner"] < least).any() or (params["corner"] <= most).all():
+        corners = np.asarray(params["corner"])
+        if (corners < least).any() or (corners <= most).all():
             return None
         return f"{self._name}'s corners lie too far along images of size {canvas.size}"
 

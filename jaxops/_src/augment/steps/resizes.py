@@ -75,7 +75,7 @@ class RandomResizedCrop(Step):
         _record_resize(self, program, params["box"])
 
     def _misfit(self, canvas: Canvas, params: Any) -> str | None:
-        boxes = params["box"].astype(np.int64)
+        boxes = np.asarray(params["box"], np.int64)
         # A box that starts outside the image was put there on purpose.
         if (boxes[..., :2] < 0).any() or (boxes[..., :2] + boxes[..., 2:] <= canvas.size).all():
             return None

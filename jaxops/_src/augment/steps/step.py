@@ -46,7 +46,7 @@ class Step(Options):
         return span
 
     def _misfit(self, canvas: Canvas, params: Any) -> str | None:
-        """What shows that a batch's NumPy parameters were drawn for another size, if anything."""
+        """What shows that a batch's known parameters were drawn for another size, if anything."""
         return None
 
 
