@@ -1,4 +1,4 @@
-"""The stages that the walking kernels take, at the limits of each of their paths."""
+"""The stages that walk or shrink, at the limits of each of their kernels' paths."""
 
 import numpy as np
 import pytest
@@ -77,22 +77,22 @@ def test_every_reach_of_a_blur(size, form, backend, rng):
 
 
 @pytest.mark.parametrize("form", BYTES[:2], ids=name_of)
-@pytest.mark.parametrize("width", [600, 603])
+@pytest.mark.parametrize("sides", [(189, 608), (600, 603), (400, 368)], ids=str)
 @pytest.mark.parametrize(
     "then",
     [[NORMALIZE], COLORS, [A.Pad(9, 0.5), A.RandomRotation(20, "bilinear")]],
     ids=["plain", "canvas", "warp"],
 )
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-def test_shrinking_up_to_nine_times(interpolation, then, width, form, backend, rng):
-    crop = A.RandomResizedCrop((21, 67), interpolation=interpolation)
-    view, images, params = prepared([V_FLIP, H_FLIP, crop, V_FLIP, *then], form, (189, width), rng)
-    whole = 0, 0, 189, width
+def test_shrinking_on_the_tensor_cores(interpolation, then, sides, form, backend, rng):
+    crop = A.RandomResizedCrop((70, 67), interpolation=interpolation)
+    view, images, params = prepared([V_FLIP, H_FLIP, crop, V_FLIP, *then], form, sides, rng)
+    whole = 0, 0, *sides
     params["steps"][2]["box"][[0, 1, 2, 3, -1]] = [
         whole,
         (-20, 300, 150, 500),
         (-200, -700, 600, 2000),
-        (7, 1, 10, 599),
+        (7, 1, 10, 360),
         whole,
     ]
     check(view, images, params=params)

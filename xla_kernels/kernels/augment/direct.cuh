@@ -10,7 +10,6 @@
 #include "kernels/augment/pieces.cuh"
 #include "kernels/augment/resample.cuh"
 #include "kernels/augment/rolling.cuh"
-#include "kernels/augment/walk.h"
 
 namespace jaxops::augment {
 
@@ -197,8 +196,7 @@ cudaError_t write_unblurred(cudaStream_t stream, Stage stage, typename Layout::T
                             bool overlaps) {
   stage.is_rolled = may_roll(stage);
   if (stage.is_rolled) JAXOPS_RETURN_IF_FAILED(run_rolling(stream, stage));
-  if (!means && may_shrink(stage))
-    return walk_shrinking(stream, stage, overlaps || stage.is_rolled);
+  if (!means && may_shrink(stage)) return run_shrinking(stream, stage, overlaps || stage.is_rolled);
   return DirectLaunch<Phase::kWrite, Layout>(stage)(stream, means, overlaps || stage.is_rolled);
 }
 

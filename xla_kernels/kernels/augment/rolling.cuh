@@ -56,4 +56,8 @@ __device__ inline int rolling_taps(const Stage& stage, const FilteredAxis<float>
 
 cudaError_t run_rolling(cudaStream_t stream, const Stage& stage);
 
+// In the direct kernel's place, shrink.cu writes the other images of a stage that needs no mean.
+bool may_shrink(const Stage& stage);
+cudaError_t run_shrinking(cudaStream_t stream, const Stage& stage, bool overlaps);
+
 }  // namespace jaxops::augment

@@ -45,7 +45,7 @@ __device__ void work_in_means(const Stage& stage, const WalkSums& sums,
 }
 
 // Writes a warp's patches, one below another.
-template <int kChannels, bool kMayPad>
+template <int kChannels>
 class WalkOutlet {
   using Grey = Flat<float, 1>;
 
@@ -62,7 +62,6 @@ class WalkOutlet {
   __device__ __forceinline__ void write(Pixels<float, kChannels>& pixels,
                                         Patch<float, kChannels>& tile, int rows_left) {
     if constexpr (kChannels == 3) {
-      if (kMayPad && out_.column_stride == 4) return outlet_.write_padded(pixels, rows_left);
       __syncwarp();
       tile.put_column(pixels, tile.interleaves(out_));
       outlet_.write(tile, rows_left);
@@ -85,21 +84,20 @@ struct WalkPieces {
 // The blur turns its rows in two buffers, so that one barrier serves for each patch.
 constexpr int four_columns_for(int warps) { return (warps * kWarpSize + 2 * kWalkMargin) / 4; }
 
-template <WalkJob kJob, class Reader>
-int walk_shared_bytes(const Stage& stage, int warps) {
-  constexpr int kChannels = Reader::kChannels;
-  return warps * Reader::bytes_for_warp(stage) +
+template <WalkJob kJob, int kChannels>
+constexpr int walk_shared_bytes(int warps) {
+  return warps * sizeof(Patch<float, kChannels>) +
          (kJob == WalkJob::kBlur) * 2 * four_columns_for(warps) * sizeof(FourColumns<kChannels>);
 }
 
 // No block is that large, but the bound sets the registers.
-template <WalkJob kJob, class Reader>
-constexpr int kResidentWalkThreads = kWarpSize * (kJob != WalkJob::kBlur   ? Reader::kResidentWarps
-                                                  : Reader::kChannels == 3 ? 16
-                                                                           : 28);
+template <WalkJob kJob, int kChannels>
+constexpr int kResidentWalkThreads =
+    kWarpSize *
+    (kChannels == 3 ? (kJob == WalkJob::kBlur ? 16 : 28) : (kJob == WalkJob::kBlur ? 28 : 32));
 
 template <WalkJob kJob, class Reader>
-__global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader>, 1)
+__global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader::kChannels>, 1)
     walk_kernel(const __grid_constant__ Stage stage, const WalkPieces pieces, const WalkSums sums) {
   constexpr int kChannels = Reader::kChannels;
   constexpr bool kSums = kJob == WalkJob::kSum, kBlurs = kJob == WalkJob::kBlur;
@@ -123,10 +121,7 @@ __global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader>, 1)
   const int left = strip * pieces.strip_width, top = band * pieces.band_height;
   const int bottom = min(top + pieces.band_height, height);
   const int reach = !kSums && stage.blur.sigma.data ? blur_reach<float>(stage.blur, image) : 0;
-  if (!is_on_route(stage, image) || (reach > 0) != kBlurs ||
-      (detour_drawn(stage, image) >= 0) != stage.is_for_detour) {
-    return follow_previous_launch();
-  }
+  if (!is_on_route(stage, image) || (reach > 0) != kBlurs) return follow_previous_launch();
 
   const int warp = warp_in_block(), warps = blockDim.x / kWarpSize;
   if (threadIdx.x < 2) {
@@ -136,7 +131,7 @@ __global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader>, 1)
   if (warp == warps - 1) colors.prepare(stage, image, nullptr);
   if (kBlurs && warp == warps / 2) weights.prepare(stage.blur, image, reach);
   __syncthreads();
-  if ((kSums && colors.before_mean < 0) || !Reader::takes(stage, axes)) return;
+  if (kSums && colors.before_mean < 0) return;
 
   // A block that has the whole width mirrors its own columns. Otherwise it reads margins too.
   const bool mirrors = pieces.strips.value() == 1;
@@ -162,8 +157,8 @@ __global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader>, 1)
   __syncthreads();
 
   Pixels<float, kChannels> pixels;
-  auto& tile = *reinterpret_cast<Patch<float, kChannels>*>(dynamic_shared() +
-                                                           warp * Reader::bytes_for_warp(stage));
+  auto* tiles = reinterpret_cast<Patch<float, kChannels>*>(dynamic_shared());
+  auto& tile = tiles[warp];
   const auto read = [&](int done) {
     reader.read(done, tile, pixels);
     if (__builtin_expect(stage.geometry.fill.data && stage.geometry.edge == Edge::kConstant,
@@ -202,7 +197,7 @@ __global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader>, 1)
     sums.data[int64_t{piece} * kChannels + threadIdx.x] = total;
   } else if constexpr (!kBlurs) {
     if (own_left >= width) return;
-    WalkOutlet<kChannels, Reader::kDrawsCanvases> outlet(stage, image, top, own_left);
+    WalkOutlet<kChannels> outlet(stage, image, top, own_left);
 #pragma unroll 1
     for (int done = 0; done < rows; done += kRun) {
       read(done);
@@ -211,7 +206,7 @@ __global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader>, 1)
     }
   } else {
     using Columns = FourColumns<kChannels>;
-    WalkOutlet<kChannels, false> outlet(stage, image, top, own_left);
+    WalkOutlet<kChannels> outlet(stage, image, top, own_left);
     const auto last_colors = colors.run_of(colors.before, colors.all);
     BlurDown<kChannels> down;
     // A patch goes round twice, so that the colours before and after the blur share their code.
@@ -226,8 +221,7 @@ __global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader>, 1)
         continue;
       }
       Columns* turned =
-          reinterpret_cast<Columns*>(dynamic_shared() + warps * Reader::bytes_for_warp(stage)) +
-          (done & kRun ? four_columns_for(warps) : 0);
+          reinterpret_cast<Columns*>(tiles + warps) + (done & kRun ? four_columns_for(warps) : 0);
       const int own = thread_now();
       if (!mirrors || own < width) {
         const bool is_left = own <= kMostWalkRadius;
@@ -254,15 +248,15 @@ __global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader>, 1)
   }
 }
 
-template <WalkJob kJob, class Reader>
+template <WalkJob kJob>
 Pieces walk_pieces(const Stage& stage) {
   const int across = ceil_div(stage.out.width, kWarpSize);
   const bool has_margins = kJob == WalkJob::kBlur && across > kMostWalkWarps;
-  const int warps = even_part(across, Reader::kMostWarps - has_margins);
+  const int warps = even_part(across, kMostWalkWarps - has_margins);
   Pieces pieces(stage, stage.channels, stage.out.width, warps * kWarpSize);
   // Each band of a blur reads its margins again.
   const int enough_warps = kJob == WalkJob::kBlur ? 3500 : kJob == WalkJob::kSum ? 14000 : 28000;
-  pieces.cut_bands(stage, Reader::kMostPatches, enough_warps / warps);
+  pieces.cut_bands(stage, kMostWalkPatches, enough_warps / warps);
   // Bands this short are mostly set-up and margins, and pay only while the GPU is not yet full.
   constexpr int kFewPatches = 5, kResidentWarps = 2000;
   if (pieces.band_height < kFewPatches * kPatchRows) {
@@ -271,28 +265,19 @@ Pieces walk_pieces(const Stage& stage) {
   return pieces;
 }
 
-// Beside any of these kernels' static shared memory.
-constexpr int kSurelyAllowedBytes = 28 << 10;
-// What a block can have on every card from Ampere on.
-constexpr int kLeastSharedBytes = 99 << 10;
-
-// The limit belongs to the kernel, so it must be the same for every call on any thread.
-template <class Kernel>
-cudaError_t allow_all_shared_memory(Kernel kernel) {
-  cudaFuncAttributes attributes;
-  JAXOPS_RETURN_IF_FAILED(cudaFuncGetAttributes(&attributes, kernel));
-  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                              kLeastSharedBytes - attributes.sharedSizeBytes);
-}
-
 template <WalkJob kJob, class Reader>
 cudaError_t launch_walk(cudaStream_t stream, const Stage& stage, WalkSums sums, bool overlaps) {
-  const Pieces pieces = walk_pieces<kJob, Reader>(stage);
+  const Pieces pieces = walk_pieces<kJob>(stage);
   const bool has_margins = kJob == WalkJob::kBlur && pieces.strips.value() > 1;
   const int warps = pieces.strip_width / kWarpSize + has_margins;
   const auto kernel = walk_kernel<kJob, Reader>;
-  const int bytes = walk_shared_bytes<kJob, Reader>(stage, warps);
-  if (bytes > kSurelyAllowedBytes) JAXOPS_RETURN_IF_FAILED(allow_all_shared_memory(kernel));
+  const int bytes = walk_shared_bytes<kJob, Reader::kChannels>(warps);
+  if constexpr (kJob == WalkJob::kBlur) {
+    // With its static shared memory, that is just within what every card from Ampere on allows.
+    constexpr int kMostBytes = walk_shared_bytes<kJob, Reader::kChannels>(kMostWalkWarps);
+    JAXOPS_RETURN_IF_FAILED(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostBytes));
+  }
   const int64_t blocks = pieces.count + (kJob == WalkJob::kWrite);
   const WalkPieces own = {pieces.strip_width, pieces.band_height, int(pieces.count),
                           Divisor<int>(pieces.strips.value()), Divisor<int>(pieces.per_plane())};
@@ -304,7 +289,7 @@ cudaError_t walk(cudaStream_t stream, const Stage& stage, DeviceArray workspace)
   const bool has_sums = has_mean(stage.colors), has_blur = blurs(stage);
   WalkSums sums = {static_cast<float*>(workspace.data)};
   if (has_sums) {
-    sums.per_image = walk_pieces<WalkJob::kSum, Reader>(stage).per_plane();
+    sums.per_image = walk_pieces<WalkJob::kSum>(stage).per_plane();
     if (workspace.size < stage.images * sums.per_image * stage.channels) {
       return cudaErrorInvalidValue;
     }

@@ -14,8 +14,4 @@ constexpr int kMostWalkTaps = 6, kMostWalkRadius = 11;
 cudaError_t walk_copying(cudaStream_t stream, const Stage& stage, DeviceArray workspace);
 cudaError_t walk_resizing(cudaStream_t stream, const Stage& stage, DeviceArray workspace);
 
-// Writes the unblurred images of a stage that needs no mean, but for those that run_rolling writes.
-bool may_shrink(const Stage& stage);
-cudaError_t walk_shrinking(cudaStream_t stream, const Stage& stage, bool overlaps);
-
 }  // namespace jaxops::augment

@@ -64,7 +64,7 @@ class BlurDown {
     with_reach(reach, [&](auto constant) {
       constexpr int kReach = decltype(constant)::value;
       const auto weights = all.of_axes[0];
-#pragma unroll 2
+#pragma unroll 1
       for (int at = 0; at < kRun * Columns::kToNextRow; at += Columns::kToNextRow) {
         float next[kChannels];
 #pragma unroll

@@ -36,26 +36,11 @@ __device__ __forceinline__ void show_fill(const Stage& stage, const WalkAxes& ax
   each_value(pixels, [&](float& value, int i, int c) { value = rows >> i & 1 ? fill[c] : value; });
 }
 
-// What a kernel asks of a reader's type, with the usual answers.
-template <int kItsChannels>
-struct WalkReader {
-  static constexpr int kChannels = kItsChannels, kMostWarps = kMostWalkWarps,
-                       kMostPatches = kMostWalkPatches;
-  static constexpr int kResidentWarps = kChannels == 3 ? 28 : 32;  // unless they blur
-  static constexpr bool kDrawsCanvases = false, kTakesFloats = false;
-
-  // Of dynamic shared memory. It starts with the tile that `read` gets, and may use as it likes.
-  static __host__ __device__ int bytes_for_warp(const Stage&) {
-    return sizeof(Patch<float, kChannels>);
-  }
-
-  static __device__ bool takes(const Stage&, const WalkAxes&) { return true; }
-};
-
 // The nearest pixels, of any source.
-template <int kChannels>
-class CopyingReader : public WalkReader<kChannels> {
+template <int kItsChannels>
+class CopyingReader {
  public:
+  static constexpr int kChannels = kItsChannels;
   static constexpr bool kTakesFloats = true;
 
   struct Shared {
@@ -164,9 +149,12 @@ __device__ __noinline__ inline float3 filter_slowly(const Stage& stage, const Wa
 
 // Filters bytes. Each source row is filtered across just once for a patch, the last few stay in
 // registers, and a result's row is their sum.
-template <int kChannels, bool kPlanar>
-class ResizingReader : public WalkReader<kChannels> {
+template <int kItsChannels, bool kPlanar>
+class ResizingReader {
  public:
+  static constexpr int kChannels = kItsChannels;
+  static constexpr bool kTakesFloats = false;
+
   // `key` is its last tap times kRun, plus its place in the patch. The weights are from that tap
   // upwards.
   struct alignas(16) Row {

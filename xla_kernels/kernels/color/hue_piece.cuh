@@ -23,26 +23,32 @@ struct Ranked {
 
 // One of the hue circle's six sectors: an order of the channels.
 struct Sector {
-  __device__ explicit Sector(int index)
-      : high((0x022110 >> (4 * index)) & 3),
-        low((0x110022 >> (4 * index)) & 3),
-        rising(index % 2 == 0) {}
+  __device__ explicit Sector(int index) : bit(1 << index), rising(bit & 0b010101) {}
 
   template <class T>
   __device__ Ranked<T> rank(const T (&rgb)[3]) const {
-    const auto pick = [&](int c) { return c == 0 ? rgb[0] : c == 1 ? rgb[1] : rgb[2]; };
-    return {pick(high), pick(3 - high - low), pick(low)};
+    const auto pick = [&](int of_red, int of_green) {
+      return bit & of_red ? rgb[0] : bit & of_green ? rgb[1] : rgb[2];
+    };
+    return {pick(highest(0), highest(1)), pick(middle(0), middle(1)), pick(lowest(0), lowest(1))};
   }
 
   template <class T>
   __device__ void place(Ranked<T> values, T (&rgb)[3]) const {
 #pragma unroll
-    for (int c = 0; c < 3; ++c)
-      rgb[c] = c == high ? values.high : c == low ? values.low : values.middle;
+    for (int c = 0; c < 3; ++c) {
+      rgb[c] = bit & highest(c) ? values.high : bit & lowest(c) ? values.low : values.middle;
+    }
   }
 
-  int high, low;
+  int bit;
   bool rising;  // whether the middle channel grows with the hue
+
+ private:
+  // A bit for each sector in which the channel has that rank.
+  static constexpr int highest(int c) { return c == 0 ? 0b100001 : c == 1 ? 0b000110 : 0b011000; }
+  static constexpr int lowest(int c) { return highest(c) << 3 & 0b111111 | highest(c) >> 3; }
+  static constexpr int middle(int c) { return 0b111111 ^ highest(c) ^ lowest(c); }
 };
 
 // The linear map that the rotation is near one pixel. The highest and lowest values only change
@@ -51,7 +57,8 @@ template <class T>
 struct LinearPiece {
   __device__ LinearPiece(const T (&rgb)[3], Turn<T> turn) : from(0), to(0) {
     const auto [r, g, b] = rgb;
-    const int index = r >= g ? (g >= b ? 0 : r >= b ? 5 : 4) : (r >= b ? 1 : g >= b ? 2 : 3);
+    const int if_red = g >= b ? 0 : r >= b ? 5 : 4, if_green = r >= b ? 1 : g >= b ? 2 : 3;
+    const int index = r >= g ? if_red : if_green;
     from = Sector(index);
     const Ranked<T> x = from.rank(rgb);
     const T chroma = x.high - x.low;

@@ -76,9 +76,34 @@ struct Turns {
 template <int kChannels>
 using Pixels = float[kPixels][kChannels];
 
-// An adjustment that has a table. `place(p)` is a pixel's row and column.
-template <int kChannels, class Place>
-struct Tabled {
+// Calls `common` with the adjustment, its kind now a constant, or else `rare`.
+template <class Common, class Otherwise>
+__device__ __forceinline__ void with_common_kind(Ready ready, Common common, Otherwise rare) {
+  const auto is = [&](Kind kind, Kind like) {
+    if (ready.kind != kind && ready.kind != like) return false;
+    Ready known = ready;
+    known.kind = kind;
+    return common(known), true;
+  };
+  const auto is_just = [&](Kind kind) { return is(kind, kind); };
+  if (is_just(Kind::kMultiply) || is(Kind::kContrastAboutGrey, Kind::kContrastPerChannel) ||
+      is_just(Kind::kSaturationBlend) || is_just(Kind::kHue) || is_just(Kind::kNormalize) ||
+      is_just(Kind::kSolarize) || is_just(Kind::kGrayscale) || is_just(Kind::kAdd)) {
+    return;
+  }
+  rare();
+}
+
+// The other adjustments, out of line so that the common ones fit the instruction cache. Both ways
+// leave out the clip.
+template <int kChannels>
+struct Rare {
+  // The row and the column of a pixel.
+  __device__ int2 place(int p) const {
+    const auto [y, x] = width.divide(first_pixel + p * kThreads);
+    return {int(y), int(x)};
+  }
+
   __device__ const float* table(int which, int c) const {
     const color::Parameter& parameter = adjustment.parameters[which];
     return static_cast<const float*>(parameter.data) + image * parameter.image_stride +
@@ -87,9 +112,11 @@ struct Tabled {
 
   __device__ int segments() const { return adjustment.parameters[0].length - 1; }
 
-  // Leaves out the clip, as `through` does.
-  __device__ __forceinline__ void apply(Pixels<kChannels>& pixels) const {
-    if (adjustment.kind == Kind::kToneCurve) {
+  __device__ __noinline__ void apply(Ready ready) {
+    if (!color::has_table(ready.kind)) {
+      ready.clip = false;
+      color::apply<color::AnyFormat<float>>(ready, pixels);
+    } else if (adjustment.kind == Kind::kToneCurve) {
       each_value(pixels,
                  [&](float& x, int, int c) { x = color::along_curve(x, table(0, c), segments()); });
     } else if (color::is_noise(adjustment.kind)) {
@@ -106,8 +133,8 @@ struct Tabled {
   }
 
   template <bool kReverse>
-  __device__ __forceinline__ void through(const Pixels<kChannels>& pixels,
-                                          Pixels<kChannels>& vectors) const {
+  __device__ __noinline__ void through(const Ready& ready) {
+    if (!color::has_table(ready.kind)) return derivative::through<kReverse>(ready, pixels, vectors);
     const float* first = table(0, 0);
     if (adjustment.kind == Kind::kToneCurve) {
       each_value(vectors, [&](float& d, int p, int c) {
@@ -133,8 +160,9 @@ struct Tabled {
   }
 
   const color::Adjustment& adjustment;
-  int64_t image, channel;
-  Place place;
+  const Divisor<int64_t>& width;
+  int64_t image, channel, first_pixel;
+  Pixels<kChannels> pixels, vectors;
 };
 
 // What a thread keeps of a turn, in vectors that lie side by side with the other threads'.
@@ -269,20 +297,23 @@ __global__ void __launch_bounds__(kThreads, 12)
       if (kPass != Pass::kMean) prefetch(vector);
     }
 
-    const auto place = [&](int p) {
-      const auto [y, x] = blocks.width.divide(begin + pixel_of(p));
-      return int2{int(y), int(x)};
-    };
-    const auto tabled = [&](const Ready& ready) {
-      return Tabled<kChannels, decltype(place)>{job.adjustments[ready.index], image, channel,
-                                                place};
+    const auto rarely = [&](const Ready& ready, bool takes_vectors) {
+      Rare<kChannels> own = {job.adjustments[ready.index], blocks.width, image, channel,
+                             begin + first};
+      memcpy(own.pixels, pixels, sizeof(pixels));
+      if (takes_vectors) {
+        memcpy(own.vectors, vectors, sizeof(vectors));
+        own.template through<kReverse>(ready);
+        memcpy(vectors, own.vectors, sizeof(vectors));
+      } else {
+        own.apply(ready);
+        memcpy(pixels, own.pixels, sizeof(pixels));
+      }
     };
     const auto take_vectors = [&](const Ready& ready, int turn) {
-      if (color::has_table(ready.kind)) {
-        tabled(ready).template through<kReverse>(pixels, vectors);
-      } else {
-        through<kReverse>(ready, pixels, vectors);
-      }
+      with_common_kind(
+          ready, [&](const Ready& known) { through<kReverse>(known, pixels, vectors); },
+          [&] { rarely(turns.list[turn], true); });
       if (kPass == Pass::kWrite && turn == turns.with_mean) {
         add_mean<kReverse>(ready, blocks.means_of_vector + row, vectors);
       }
@@ -300,10 +331,11 @@ __global__ void __launch_bounds__(kThreads, 12)
       } else if (kPass != Pass::kMean) {
         take_vectors(ready, turn);
       }
-      if (color::has_table(ready.kind)) {
-        tabled(ready).apply(pixels);
-      } else {
-        color::apply<color::AnyFormat<float>>(ready, pixels);
+      if (clips || turn + 1 < ahead || kPass == Pass::kMean) {
+        with_common_kind(
+            ready,
+            [&](const Ready& known) { color::apply<color::AnyFormat<float>>(known, pixels); },
+            [&] { rarely(turns.list[turn], false); });
       }
       const unsigned clipped = clips ? clip(pixels) : 0;
       if constexpr (kReverse) {

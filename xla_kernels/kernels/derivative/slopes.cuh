@@ -85,9 +85,10 @@ __device__ __forceinline__ void with_hsv_derivative(Kind kind, float amount, con
   }
 }
 
-// Out of line, since these are long and rare. In reverse, it finds the Jacobian column by column.
+// In reverse, it finds the Jacobian column by column.
 template <bool kReverse>
-__device__ __noinline__ float3 through_hsv(Kind kind, float amount, float3 pixel, float3 vector) {
+__device__ __forceinline__ float3 through_hsv(Kind kind, float amount, float3 pixel,
+                                              float3 vector) {
   float d[3] = {vector.x, vector.y, vector.z};
   with_hsv_derivative(kind, amount, {pixel.x, pixel.y, pixel.z}, [&](auto push) {
     if (!kReverse) push(d);
