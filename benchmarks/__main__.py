@@ -57,9 +57,9 @@ def measure(row: Row, rate: float, alone: bool) -> dict[str, Any]:
     first_call = _first_call(row, args)
     arrays = jax.tree.leaves([args, jax.eval_shape(row.function, *args)])
     seconds: dict[str, float | None] = {}
-    backends: set[Any] = {jaxops.active_backend(), *["jnp"] * (row.with_jnp and not alone)}
-    for backend in sorted(backends):
-        with jaxops.use_backend(backend):
+    for backend in sorted({jaxops.active_backend(), *["jnp"] * (row.with_jnp and not alone)}):
+        # Users get "auto", which lets cheap ops fuse where "cuda" would not.
+        with jaxops.use_backend("auto" if backend == "cuda" else "jnp"):
             if row.in_loop:
                 seconds[backend] = seconds_in_loop(row.function, *args)
             else:
@@ -122,7 +122,7 @@ def main() -> None:
     print(f"{device}, JAX {jax.__version__}, x + 1 moves {rate / 1e9:,.0f} GB/s.", end=" ")
     print(f"Batches are 1/{shrink} of the GPU's." if on_cpu else "")
     print("Times are in µs, with multiples of the floor in brackets.\n")
-    print("| work | floor | target | kernel | jnp backend | peers |\n|---|--:|--:|--:|--:|---|")
+    print("| work | floor | target | jaxops | jnp backend | peers |\n|---|--:|--:|--:|--:|---|")
     results = []
     for row in rows:
         results.append(measure(row, rate, options.alone))

@@ -160,7 +160,7 @@ class AcrossByProducts {
     if (__any_sync(kWholeWarp, is_near_an_end)) {
       filter(kOne, [&](const uint8_t* at) { return load_within(at, begin, end); });
     } else if (in.row_stride % kVectorBytes == 0) {
-      constexpr int kAtOnce = kSteps == kMostSteps ? 4 : 1;  // what the registers hold
+      constexpr int kAtOnce = kSteps == kMostSteps ? 4 : 2;  // what the registers hold
       filter(std::integral_constant<int, kAtOnce>(),
              [](const uint8_t* at) { return __ldg(reinterpret_cast<const uint4*>(at)); });
     } else {
@@ -207,35 +207,7 @@ struct Band {
   float weights[kMostTiles * kRun][kMostTaps + 1];
   int64_t image;
   int left, top, bottom;
-  int2 columns;  // of the source, from the first that the band sees up to the last
 };
-
-// From the first tap that any lane has, up to the last.
-__device__ __forceinline__ int2 span_of(const Taps<float>& own) {
-  return {__reduce_min_sync(kWholeWarp, own.any() ? own.first : kMaxSide),
-          __reduce_max_sync(kWholeWarp, own.any() ? own.last : 0)};
-}
-
-// Has L2 fetch what the band sees of the box's rows from `taps.x` up to `taps.y`.
-__device__ __noinline__ void prefetch(const Stage& stage, const Band& band, int2 taps) {
-  constexpr int kFetchBytes = 64, kInRow = 8;
-  const Images& in = stage.in;
-  const uint8_t* image = static_cast<const uint8_t*>(in.data) + in.start_of(band.image);
-  const int first = band.columns.x * in.column_stride, last = band.columns.y * in.column_stride;
-#pragma unroll 1
-  for (int plane = 0; plane < (in.column_stride == 1 ? 3 : 1) && first <= last; ++plane) {
-#pragma unroll 1
-    for (int tap = taps.x + threadIdx.x / kInRow; tap < taps.y; tap += kThreads / kInRow) {
-      const uint8_t* row =
-          image + plane * in.channel_stride + band.axes.rows.source(tap) * in.row_stride;
-#pragma unroll 1
-      for (int byte = first + threadIdx.x % kInRow * kFetchBytes; byte < last + kFetchBytes;
-           byte += kInRow * kFetchBytes) {
-        prefetch_to_l2(row + min(byte, last));
-      }
-    }
-  }
-}
 
 // Recolours and writes the patch from row `top` on. Out of line, it leaves the weights their
 // registers.
@@ -312,16 +284,8 @@ __global__ void __launch_bounds__(kThreads, kSteps < kMostSteps ? 2 : 1)
   const FilteredAxis<float>&rows = band.axes.rows, &columns = band.axes.columns;
   if (stage.is_rolled && rolling_taps(stage, rows, columns) > 0) return;
   const int warp = warp_in_block();
-  if (warp == kWarps - 1) {
-    const int column = min(band.left + lane(), stage.out.width - 1);
-    const int2 taps =
-        span_of(Taps<float>(columns, columns.place(column, stage.geometry.edge), stage.geometry));
-    const int ends[] = {columns.source(taps.x), columns.source(taps.y - 1)};
-    if (lane() == 0) {
-      band.columns =
-          taps.x < taps.y ? int2{min(ends[0], ends[1]), max(ends[0], ends[1])} : int2{0, -1};
-    }
-  }
+  if (warp == kWarps - 1)
+    band.colors.prepare(stage, piece.image, nullptr), band.colors.choose_forms();
   const int height = (band.bottom - band.top + kRun - 1) & -kRun;
   static_assert(kMostPatches * kRun <= kThreads);
   if (threadIdx.x < height) {
@@ -336,13 +300,6 @@ __global__ void __launch_bounds__(kThreads, kSteps < kMostSteps ? 2 : 1)
     return patches_at_once(in_pixels(axis.reach), in_pixels(axis.length), kSteps);
   };
   const int at_once = patches_for(columns) > 0 ? patches_for(rows) * kRun : 0;
-  const auto taps_from = [&](int done) {
-    return span_of(band.rows[min(done + min(lane(), at_once - 1), height - 1)]);
-  };
-  __syncthreads();
-  if (at_once > 0) prefetch(stage, band, taps_from(0));
-  if (warp == kWarps - 1)
-    band.colors.prepare(stage, piece.image, nullptr), band.colors.choose_forms();
   if (at_once == 0) {
     __syncthreads();
     for (int done = warp * kRun; warp < kMostTiles && done < height; done += kMostTiles * kRun) {
@@ -357,9 +314,9 @@ __global__ void __launch_bounds__(kThreads, kSteps < kMostSteps ? 2 : 1)
   for (int done = 0; done < height; done += at_once) {
     const int count = min(at_once, height - done);
     const Taps<float>& own = band.rows[done + min(lane(), count - 1)];
-    const int2 taps = span_of(own);
+    const int2 taps = {__reduce_min_sync(kWholeWarp, own.any() ? own.first : kMaxSide),
+                       __reduce_max_sync(kWholeWarp, own.any() ? own.last : 0)};
     if (taps.x < taps.y) across.run(stage, rows, taps, room);
-    if (done + at_once < height) prefetch(stage, band, taps_from(done + at_once));
 #pragma unroll 1
     for (int i = warp; i < own.count(); i += kWarps) {
       band.weights[lane()][i] = own.weight(own.first + i, rows, stage.geometry);
@@ -389,7 +346,7 @@ bool may_shrink(const Stage& stage) {
 
 cudaError_t run_shrinking(cudaStream_t stream, const Stage& stage, bool overlaps) {
   Pieces pieces(stage, 3, stage.out.width, kPatchColumns);
-  pieces.cut_bands(stage, kMostPatches, /*enough=*/3000);
+  pieces.cut_bands(stage, kMostPatches, /*enough=*/1024);
   const auto kernel = has_room(stage.geometry, kMostSteps - 1) ? shrink_kernel<kMostSteps - 1>
                                                                : shrink_kernel<kMostSteps>;
   JAXOPS_RETURN_IF_FAILED(

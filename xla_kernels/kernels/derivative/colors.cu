@@ -88,7 +88,8 @@ __device__ __forceinline__ void with_common_kind(Ready ready, Common common, Oth
   const auto is_just = [&](Kind kind) { return is(kind, kind); };
   if (is_just(Kind::kMultiply) || is(Kind::kContrastAboutGrey, Kind::kContrastPerChannel) ||
       is_just(Kind::kSaturationBlend) || is_just(Kind::kHue) || is_just(Kind::kNormalize) ||
-      is_just(Kind::kSolarize) || is_just(Kind::kGrayscale) || is_just(Kind::kAdd)) {
+      is_just(Kind::kSolarize) || is_just(Kind::kGrayscale) || is_just(Kind::kAdd) ||
+      is_just(Kind::kSaturationHsv) || is_just(Kind::kGamma)) {
     return;
   }
   rare();
