@@ -36,6 +36,7 @@ def rows(shrink: int) -> Iterator[Row]:
     yield row("multiply before a sum", lambda x: _multiply(x).sum((1, 2)))
     yield row("multiply before a cast", lambda x: _multiply(x).astype(jnp.bfloat16))
     yield row("multiply before tanh", lambda x: jnp.tanh(_multiply(x)))
+    yield row("multiply, then add", lambda x: jaxops.scalar.add(_multiply(x), 1))
     yield row("multiply in an inner jit", lambda x: jax.jit(_multiply)(jnp.exp(x)))
     yield row("brightness after a flip", lambda x: _brighten(x[:, :, ::-1]), "uint8")
     yield row("solarize after a cast", lambda x: jaxops.solarize(x / 255, 0.5), "uint8")

@@ -64,7 +64,8 @@ def test_a_large_image(width, interpolation, antialias, size, axis, rng):
     ]
     images, how = random_image(rng, (len(boxes), 170, width, 2)), (interpolation, antialias)
     options = {"interpolation": interpolation, "antialias": antialias, "channel_axis": axis}
-    got = jaxops.resized_crop(np.moveaxis(images, -1, axis), boxes, size, **options)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        got = jaxops.resized_crop(np.moveaxis(images, -1, axis), boxes, size, **options)
     assert_close(np.moveaxis(got, axis, -1), oracle.resized_crop(images, boxes, size, *how))
 
 
@@ -78,3 +79,14 @@ def test_flipped_and_padded_images_of_unequal_sizes(width, rng):
     for image, (height, width) in zip(images, sizes, strict=True):
         image[height:] = image[:, width:] = np.nan
     check(view, images, sizes)
+
+
+@pytest.mark.parametrize("width", [130, 530], ids=["by taps", "in tiles"])
+def test_large_images_on_explicit_axes(width, rng):
+    sharding = jax.NamedSharding(
+        jax.make_mesh((4,), ("d",), devices=jax.devices("cpu")), jax.P("d")
+    )
+    images, boxes = random_image(rng, (4, 9, width, 1)), np.int32([(0, i, 9, 99) for i in range(4)])
+    got = jaxops.resized_crop(*jax.device_put((images, boxes), sharding), (9, 100))
+    assert got.sharding.spec[0] == "d"
+    assert_close(got, oracle.resized_crop(images, boxes, (9, 100), "bilinear", True))

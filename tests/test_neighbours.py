@@ -83,3 +83,15 @@ def test_fused_it_gives_the_kernels_values(dtype, op):
         assert abs(np.int32(fused) - np.int32(alone)).max() <= ("amount" in repr(op))
     else:
         assert_close(fused, alone, tolerance=1e-7)
+
+
+def test_an_export_for_two_platforms_has_the_kernel_and_runs_on_the_cpu(rng):
+    def turn(x):
+        return jaxops.adjust_hue(x, 0.1)
+
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(*calls(turn, FLOATS))]
+    exported = jax.export.export(jax.jit(turn), platforms=("cpu", "cuda"), disabled_checks=allowed)
+    exported, image = exported(FLOATS), rng.random(FLOATS.shape, np.float32)
+    assert kernel_calls(exported.mlir_module()) == calls(turn, FLOATS)
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert_close(exported.call(image), turn(image))

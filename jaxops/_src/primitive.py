@@ -67,9 +67,15 @@ class Op:
         if transpose is not None:
             ad.primitive_transposes[primitive] = transpose
         # A lowering that is cached would not see the op's neighbours.
+        mlir.register_lowering(primitive, self._lower_for_platforms, cacheable=False)
+
+        # JAX fails to choose among uncached rules in a program for several platforms.
+        self._cached = cached = Primitive(primitive.name)
+        cached.multiple_results = True
+        cached.def_abstract_eval(self._abstract_eval)
         for platform in (None, "cuda"):
             rule = functools.partial(self._lower, platform == "cuda")
-            mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+            mlir.register_lowering(cached, rule, platform=platform)
 
     def __call__(
         self, *operands: Any, batch_rank: int, backend: Backend | None = None, **static: Any
@@ -129,6 +135,14 @@ class Op:
         ]
         results = self(*stacked, batch_rank=batch_rank + 1, **params)
         return results, [0] * len(results)
+
+    def _lower_for_platforms(
+        self, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any
+    ) -> Any:
+        platforms = ctx.platforms or ctx.module_context.platforms
+        if "cuda" in platforms and len(platforms) > 1:
+            return mlir.lower_fun(self._cached.bind)(ctx, *operands, **params)
+        return self._lower("cuda" in platforms, ctx, *operands, **params)
 
     def _lower(
         self,

@@ -212,7 +212,7 @@ class _Taps(NamedTuple):
         own = jnp.where(sources < end[:, None], side.weights_of(how, sources, dtype), 0)
         # A tap with no weight reads within the box too, since outside it there may be NaNs.
         return cls(
-            jnp.minimum(sources.T, end - 1), own.T, first < end, (end - first <= count).all()
+            jnp.minimum(sources.T, end[None] - 1), own.T, first < end, (end - first <= count).all()
         )
 
     def sum(self, image: Array, axis: int, offset: Any) -> Array:
@@ -291,7 +291,8 @@ def _filter_in_tiles(image: Array, fields: Array, how: Resampling, outside: Arra
             )
 
         zeros = jnp.zeros_like(fields, outside.dtype, (tile[0], channels, tile[1]))
-        return lax.fori_loop(np.int32(0), down * across, add_part, zeros)
+        # A counter that is made from the operands is on their mesh.
+        return lax.fori_loop(0 * down, down * across, add_part, zeros)
 
     corners = np.int32(np.indices(counts).reshape(2, -1).T * tile)
     tiles = lax.map(make_tile, corners).reshape(*counts, tile[0], channels, tile[1])

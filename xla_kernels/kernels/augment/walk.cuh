@@ -243,6 +243,9 @@ __global__ void __launch_bounds__(kResidentWalkThreads<kJob, Reader::kChannels>,
         __syncwarp();
       }
       tile.get_column(pixels);
+      // Past the width lies stale memory, which must not sway the colours' test for NaNs.
+      if (Reader::kTakesFloats && mirrors && own >= width)
+        each_value(pixels, [](float& x, int, int) { x = 0; });
       done += is_blurred ? 0 : kRun;
     }
   }

@@ -35,11 +35,14 @@ struct BothWays {
       to_source[i / 3][i % 3] = m[i / 3][i % 3];
       to_result[i / 3][i % 3] = cofactor(i % 3, i / 3) / determinant;
     }
+    const auto& rows = mapping.rows;
+    shows_nothing = rows[0][0] == 0 && rows[0][1] == 0 && rows[1][0] == 0 && rows[1][1] == 0;
     slack = 1.f / 16 + 2e-6f * (stage.in.height + stage.in.width);
   }
 
   // The rows of the result whose points may be in `near`: all, if the horizon crosses it.
   __device__ int2 rows_in(const Extent<float>& near, int height) const {
+    if (shows_nothing) return {0, 0};
     float least = INFINITY, most = -INFINITY;
     int in_front = 0, behind = 0;
 #pragma unroll
@@ -79,7 +82,8 @@ struct BothWays {
   }
 
   float to_source[3][3], to_result[3][3];
-  float slack;  // more than rounding can move a point
+  float slack;         // more than rounding can move a point
+  bool shows_nothing;  // The warp was not drawn, or has no inverse.
 
  private:
   __device__ int2 whole_numbers(float least, float most, int count) const {
