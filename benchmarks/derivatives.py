@@ -69,6 +69,7 @@ def rows(shrink: int) -> Iterator[Row]:
     yield pipeline("standard view, channels first", view, shape=(batch, 3, 256, 256))
     yield pipeline("standard view, bfloat16", view, dtype="bfloat16")
     yield pipeline("rotation", [A.RandomRotation(180, "bilinear")], shape=images, is_linear=True)
+    yield pipeline("perspective of half", [A.RandomPerspective()], shape=images, is_linear=True)
     yield pipeline("RandAugment", [A.RandAugment()], shape=images)
     small = [A.ColorJitter(0.5, 0.5, 1), A.RandomCrop(32, padding=4), A.RandomErasing(1)]
     yield pipeline("colour, shift and erasing, 8,192 of 32²", small, shape=(32 * batch, 32, 32, 3))

@@ -28,10 +28,9 @@ bool walk_can_blur(const Stage& stage) {
 
 bool may_walk(const Stage& stage) {
   // Other kernels are faster at these two.
-  const bool only_blurs_bytes = blurs(stage) && stage.channels == 3 &&
-                                stage.in.dtype == DType::kUint8 &&
-                                stage.geometry.filter == Filter::kNearest && stage.colors.all == 0;
-  if (only_blurs_bytes || may_roll(stage)) return false;
+  const bool only_blurs_rgb = blurs(stage) && stage.channels == 3 &&
+                              stage.geometry.filter == Filter::kNearest && stage.colors.all == 0;
+  if (only_blurs_rgb || may_roll(stage)) return false;
   return stage.detour.kind == Detour::kNone && !has_any(stage.colors, color::has_table) &&
          walk_can_read(stage) && (!blurs(stage) || walk_can_blur(stage));
 }
