@@ -1,12 +1,12 @@
 """What compression does to the cost of a step, to accuracy, and on a slow link."""
 
 import argparse
+import itertools
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,23 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from matplotlib.figure import Figure
 
 from benchmarks.timing import seconds_per_call
 from jaxops import compression as C
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "train_compressed.py"
 LAYERS, WIDTH, BATCH = 24, 2048, 256
-SEEDS = 3
-FOUR_DEVICES = ["env", "JAX_NUM_CPU_DEVICES=4"]  # quicker than four processes
+MARGIN = 0.02
+# Each has the rate that training_quality.py finds best for it.
+RUNS = {
+    "dense": "--exchanges=dense",
+    "gradients, bitmap": "--exchanges=bitmap",
+    "gradients, 1%": "--exchanges=threshold",
+    "local steps": "--exchanges=local --learning-rate=0.0028",
+    "updates, bitmap": "--exchanges=bitmap --compress=updates --learning-rate=0.008",
+    "updates, 1%": "--exchanges=threshold --compress=updates --learning-rate=0.008",
+}
 # A new network namespace has a loopback of its own, so the machine's interfaces stay as they are.
 SLOW_LINK = [
     *("unshare", "--net", "--map-root-user", "sh", "-c"),
@@ -63,59 +72,54 @@ def step_cost() -> None:
 
     print(f"{jax.devices()[0].device_kind}, Adam, {LAYERS * WIDTH**2:,} parameters, one worker.\n")
     plain = _seconds_per_step(optimizer.init, plain_step)
-    print(f"| step | ms | added |\n|---|--:|--:|\n| optax alone | {plain * 1e3:.2f} | |")
-    for codec in (None, C.Bitmap(), C.Threshold(0.01)):
-        dp = C.DataParallel(optimizer, codec, mesh)
+    print(f"| step | ms | × optax |\n|---|--:|--:|\n| optax alone | {plain * 1e3:.2f} | |")
+    codecs = C.Bitmap(), C.Threshold(0.01)
+    modes: tuple[Any, ...] = "gradients", "updates"
+    for mode, codec in [(modes[0], None), *itertools.product(modes, codecs)]:
+        dp = C.DataParallel(optimizer, codec, mesh, compress=mode)
         seconds = _seconds_per_step(dp.init, dp.train_step(_loss))
-        print(f"| {codec or 'no codec'} | {seconds * 1e3:.2f} | {(seconds - plain) * 1e3:.2f} |")
+        name = f"{mode}, {codec}" if codec else "no codec"
+        print(f"| {name} | {seconds * 1e3:.2f} | {seconds / plain:.2f} |", flush=True)
 
 
-def _run_example(*flags: str, under: Sequence[str] = ()) -> list[dict[str, Any]]:
+def _run_on_slow_link(*flags: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.json")
         outputs = [f"--json={results}", f"--plot={folder}/plot.png"]
-        command = [*under, sys.executable, str(EXAMPLE), *flags, *outputs]
+        command = [*SLOW_LINK, sys.executable, str(EXAMPLE), "--task=text", *flags, *outputs]
         subprocess.run(command, check=True, stdout=sys.stderr)
-        return json.loads(results.read_text())
+        return json.loads(results.read_text())[0]
 
 
-def accuracy() -> None:
-    print(f"| task | exchange | smaller | accuracy, % | its {SEEDS} seeds | loss |")
-    print("|---|---|--:|--:|---|--:|")
-    for task in ("digits", "text"):
-        seeds = [
-            _run_example(f"--task={task}", f"--seed={seed}", "--processes=1", under=FOUR_DEVICES)
-            for seed in range(SEEDS)
-        ]
-        for runs in zip(*seeds, strict=True):
-            smaller = seeds[0][0]["bytes_sent"] / runs[0]["bytes_sent"]
-            percents = [100 * run["accuracies"][-1] for run in runs]
-            print(
-                f"| {task} | {runs[0]['name']} | {smaller:.0f}× | {statistics.mean(percents):.2f} "
-                f"| {', '.join(f'{percent:.1f}' for percent in percents)} "
-                f"| {statistics.mean(run['losses'][-1] for run in runs):.3f} |",
-                flush=True,
-            )
-
-
-def slow_link() -> None:
-    print("| workers | exchange | bytes sent | step, ms | faster |\n|--:|---|--:|--:|--:|")
-    for workers in (2, 4):
-        runs = _run_example(f"--processes={workers}", "--width=1024", "--steps=20", under=SLOW_LINK)
-        for run in runs:
-            seconds = run["step_seconds"]
-            print(
-                f"| {workers} | {run['name']} | {run['bytes_sent']:,} | {seconds * 1e3:,.0f} "
-                f"| {runs[0]['step_seconds'] / seconds:.1f}× |",
-                flush=True,
-            )
+def slow_link(plot: Path) -> None:
+    print(f"| exchange | step, ms | final loss | seconds to dense's final loss + {MARGIN} |")
+    print("|---|--:|--:|--:|")
+    figure, goal = Figure((8, 4.5), layout="constrained"), None
+    axes = figure.subplots()
+    for name, flags in RUNS.items():
+        run = _run_on_slow_link(*flags.split())
+        goal = goal or run["losses"][-1] + MARGIN
+        curve = zip(run["seconds"], run["losses"], strict=True)
+        reached = next((f"{seconds:,.0f}" for seconds, loss in curve if loss <= goal), "never")
+        step = run["step_seconds"] * 1e3
+        print(f"| {name} | {step:,.1f} | {run['losses'][-1]:.3f} | {reached} |", flush=True)
+        axes.plot(run["seconds"], run["losses"], label=name)
+    axes.set(xlabel="seconds", xscale="log", ylabel="loss on held-out text", ylim=(None, 2.4))
+    axes.legend()
+    figure.savefig(plot)
 
 
 def main() -> None:
-    benchmarks = {"step": step_cost, "accuracy": accuracy, "slow-link": slow_link}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.training", description=__doc__)
-    parser.add_argument("which", choices=benchmarks)
-    benchmarks[parser.parse_args().which]()
+    parser.add_argument("which", choices=["step", "accuracy", "slow-link"])
+    parser.add_argument("--plot", type=Path, default=Path("slow_link.png"), help="of slow-link")
+    options = parser.parse_args()
+    if options.which == "step":
+        step_cost()
+    elif options.which == "slow-link":
+        slow_link(options.plot)
+    else:
+        subprocess.run([sys.executable, "-m", "benchmarks.training_quality", "text"], check=True)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Trains a small network on several processes, with dense and with compressed exchanges.
 
 By default it starts the processes itself, on this machine's CPU. To use a cluster, run it on every
-machine with the same --coordinator and --processes, and a --process-id of its own.
+machine with the same --coordinator and --processes, and a --process-id of its own. With
+--checkpoints, a run that stopped goes on with any number of processes.
 """
 
 import argparse
 import dataclasses
+import itertools
 import json
 import os
 import signal
@@ -20,31 +22,42 @@ from typing import Any
 
 import jax
 import numpy as np
+from checkpoints import Checkpoints
 from jax.sharding import Mesh, NamedSharding
 from matplotlib.figure import Figure
 from tqdm import trange
-from training_tasks import TASKS, Task, loss, loss_and_accuracy
+from training_tasks import TASKS, Task, local_steps, loss, loss_and_accuracy
 
 from jaxops import compression as C
 
 LOOPBACK = "127.0.0.1"
 HEARTBEAT_SECONDS = 30  # A worker that is silent for this long is taken for dead.
-CURVE_POINTS = 30
+CURVE_POINTS = 40
+SAVE_EVERY = 100
+EXCHANGES = ["dense", "bitmap", "threshold", "local"]
 
 
 @dataclasses.dataclass
 class Run:
-    """One training. Its curves are on the test set."""
+    """One training. Its curves are on the test set, and its seconds are those spent in steps."""
 
     name: str
     bytes_sent: int = 0
     step_seconds: float = 0
     steps: list[int] = dataclasses.field(default_factory=list)
+    seconds: list[float] = dataclasses.field(default_factory=list)
     losses: list[float] = dataclasses.field(default_factory=list)
     accuracies: list[float] = dataclasses.field(default_factory=list)
 
 
-def train(task: Task, name: str, codec: Any, options: argparse.Namespace) -> Run:
+def make_trainer(exchange: str, optimizer: Any, mesh: Mesh, options: argparse.Namespace) -> Any:
+    if exchange == "local":
+        return local_steps(optimizer, mesh)
+    codecs: dict[str, Any] = {"bitmap": C.Bitmap(), "threshold": C.Threshold(options.density)}
+    return C.DataParallel(optimizer, codecs.get(exchange), mesh, compress=options.compress)
+
+
+def train(task: Task, exchange: str, options: argparse.Namespace) -> Run:
     mesh = Mesh(np.array(jax.devices()), ("workers",))
     steps, is_first = options.steps or task.steps, jax.process_index() == 0
 
@@ -55,26 +68,43 @@ def train(task: Task, name: str, codec: Any, options: argparse.Namespace) -> Run
             lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), tree
         )
 
-    dp = C.DataParallel(task.optimizer(steps), codec, mesh)
+    trainer = make_trainer(exchange, task.optimizer(steps), mesh, options)
     params = place(task.initial_params(options.seed, options.width), jax.P())
-    state = dp.init(params)
-    step = jax.jit(dp.train_step(loss), donate_argnums=(0, 1))
+    state, start = trainer.init(params), 0
+    checkpoints = options.checkpoints and Checkpoints(options.checkpoints / exchange)
+    if checkpoints and checkpoints.last_step:
+        start, (params, saved) = checkpoints.last_step, checkpoints.restore(params)
+        state = trainer.adopt(saved, params)
+        if is_first:
+            print(f"{exchange} goes on from step {start}, with {mesh.size} workers", flush=True)
+    step = jax.jit(trainer.train_step(loss), donate_argnums=(0, 1))
 
-    run, seconds = Run(name), []
-    batches = task.batches(options.seed, mesh.size)
-    progress = trange(1, steps + 1, desc=name, disable=not is_first)
-    for done in progress:
+    run = Run(f"threshold {options.density:g}" if exchange == "threshold" else exchange)
+    seconds, sent = list[float](), list[int]()
+
+    def evaluate(done: int) -> None:
+        test_loss, accuracy = map(float, loss_and_accuracy(jax.device_get(params), task.test))
+        run.steps.append(done)
+        run.seconds.append(sum(seconds))
+        run.losses.append(test_loss)
+        run.accuracies.append(accuracy)
+
+    batches = itertools.islice(task.batches(options.seed, mesh.size), start, None)
+    for done in (progress := trange(start + 1, steps + 1, desc=run.name, disable=not is_first)):
         batch = place(next(batches), jax.P("workers"))
-        start = time.perf_counter()
+        before = time.perf_counter()
         params, state, metrics = jax.block_until_ready(step(params, state, batch))
-        seconds.append(time.perf_counter() - start)
-        if is_first and (steps - done) % max(steps // CURVE_POINTS, 1) == 0:
-            test_loss, accuracy = map(float, loss_and_accuracy(jax.device_get(params), task.test))
-            run.steps.append(done)
-            run.losses.append(test_loss)
-            run.accuracies.append(accuracy)
-            progress.set_postfix_str(f"accuracy {accuracy:.1%}", refresh=False)
-    run.bytes_sent, run.step_seconds = int(metrics["bytes_sent"]), statistics.median(seconds)
+        seconds.append(time.perf_counter() - before)
+        sent.append(int(metrics["bytes_sent"]))
+        if checkpoints and (done % SAVE_EVERY == 0 or done == steps):
+            checkpoints.save(done, params, state)
+        if is_first and done < steps and (steps - done) % max(steps // CURVE_POINTS, 1) == 0:
+            evaluate(done)
+            progress.set_postfix_str(f"accuracy {run.accuracies[-1]:.1%}", refresh=False)
+    if is_first:
+        evaluate(max(start, steps))
+    run.bytes_sent = round(statistics.mean(sent or [0]))
+    run.step_seconds = statistics.mean(seconds[1:] or seconds or [0])  # The first one compiles.
     return run
 
 
@@ -83,17 +113,19 @@ def print_table(runs: Sequence[Run]) -> None:
     for run in runs:
         print(
             f"{run.name:16}{run.accuracies[-1]:10.2%}{run.losses[-1]:8.3f}{run.bytes_sent:12,}"
-            f"{runs[0].bytes_sent / run.bytes_sent:8.0f}×{run.step_seconds * 1e3:8.1f} ms"
+            f"{runs[0].bytes_sent / max(run.bytes_sent, 1):8.0f}×{run.step_seconds * 1e3:8.1f} ms"
         )
-    print(f"Bytes are those of one of {jax.device_count()} workers in one step.")
+    print(f"Bytes are those of one of {jax.device_count()} workers in an average step.")
 
 
 def plot(runs: Sequence[Run]) -> Figure:
-    figure = Figure((10, 4), layout="constrained")
-    by_step, by_bytes = figure.subplots(1, 2, sharey=True)
+    figure = Figure((13, 4), layout="constrained")
+    by_step, by_bytes, by_time = figure.subplots(1, 3, sharey=True)
     for run in runs:
         by_step.plot(run.steps, run.losses, label=run.name)
         by_bytes.plot([steps * run.bytes_sent / 1e6 for steps in run.steps], run.losses)
+        by_time.plot(run.seconds, run.losses)
+    by_time.set(xlabel="seconds")
     by_step.set(xlabel="steps", ylabel="test loss")
     by_bytes.set(xlabel="MB sent by one worker", xscale="log")
     by_step.legend()
@@ -112,13 +144,9 @@ def work(options: argparse.Namespace) -> None:
         heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
     )
     task = TASKS[options.task]()
-    codecs = {
-        "dense": None,
-        "bitmap": C.Bitmap(),
-        f"threshold {options.density:g}": C.Threshold(options.density),
-    }
+    task = dataclasses.replace(task, learning_rate=options.learning_rate or task.learning_rate)
     try:
-        runs = [train(task, name, codec, options) for name, codec in codecs.items()]
+        runs = [train(task, exchange, options) for exchange in options.exchanges]
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         message = f"Process {options.process_id} stops. Has another one died?\n{error}"
         print(f"\n{message}", file=sys.stderr, flush=True)
@@ -161,8 +189,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--task", choices=TASKS, default="digits")
     parser.add_argument("--processes", type=int, default=4)
+    parser.add_argument("--exchanges", nargs="+", choices=EXCHANGES, default=EXCHANGES)
+    parser.add_argument("--compress", choices=["gradients", "updates"], default="gradients")
+    parser.add_argument("--checkpoints", type=Path, help="save here, and go on from what is here")
     parser.add_argument("--density", type=float, default=0.01, help="of the threshold messages")
     parser.add_argument("--steps", type=int, help="default: 600 for digits, 4,000 for text")
+    parser.add_argument("--learning-rate", type=float, help="default: the task's")
     parser.add_argument("--width", type=int, default=256, help="of the two hidden layers")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot", type=Path, default=Path("training_curves.png"))
@@ -173,6 +205,8 @@ def main() -> None:
     for name, least in {"processes": 1, "steps": 1, "width": 1, "seed": 0}.items():
         if (value := getattr(options, name)) is not None and value < least:
             parser.error(f"--{name} must be at least {least}, got {value}")
+    if options.learning_rate is not None and not options.learning_rate > 0:
+        parser.error(f"--learning-rate must be above 0, got {options.learning_rate}")
     if not 0 < options.density <= 1:
         parser.error(f"--density must be above 0 and at most 1, got {options.density}")
 

@@ -14,12 +14,15 @@ from jax import Array
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
+from jaxops import compression as C
+
 Examples = tuple[np.ndarray, np.ndarray]
 Params = dict[str, Any]
 
 CONTEXT = 12
 EMBEDDING = 16
 EXAMPLES_PER_WORKER = 32
+LOCAL_STEPS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Task:
         return params
 
     def optimizer(self, steps: int) -> optax.GradientTransformation:
-        return optax.adam(optax.cosine_decay_schedule(self.learning_rate, steps))
+        return optax.adam(optax.cosine_decay_schedule(self.learning_rate, steps), b1=0.5)
 
     def batches(self, seed: int, workers: int) -> Iterator[Examples]:
         """The same endless sequence in every process. Each worker takes its part of a batch."""
@@ -86,7 +89,12 @@ def text() -> Task:
 TASKS = {"digits": digits, "text": text}
 
 
-def _logits(params: Params, x: Array) -> Array:
+def local_steps(optimizer: optax.GradientTransformation, mesh: jax.sharding.Mesh) -> C.LocalSteps:
+    outer = optax.sgd(1.0, momentum=0.7, nesterov=True)
+    return C.LocalSteps(optimizer, outer, LOCAL_STEPS, C.Bitmap(), mesh)
+
+
+def outputs(params: Params, x: Array) -> Array:
     if "embedding" in params:
         x = jnp.asarray(params["embedding"])[x].reshape(len(x), -1)
     *hidden, (last_weights, last_bias) = params["layers"]
@@ -97,10 +105,10 @@ def _logits(params: Params, x: Array) -> Array:
 
 def loss(params: Params, examples: Any) -> Array:
     inputs, labels = examples
-    return optax.softmax_cross_entropy_with_integer_labels(_logits(params, inputs), labels).mean()
+    return optax.softmax_cross_entropy_with_integer_labels(outputs(params, inputs), labels).mean()
 
 
 @jax.jit
 def loss_and_accuracy(params: Params, examples: Any) -> tuple[Array, Array]:
     inputs, labels = examples
-    return loss(params, examples), (_logits(params, inputs).argmax(-1) == labels).mean()
+    return loss(params, examples), (outputs(params, inputs).argmax(-1) == labels).mean()

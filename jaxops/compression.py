@@ -1,17 +1,23 @@
 """Gradient compression: libnd4j's two wire formats, and data-parallel training that uses them."""
 
+from jaxops._src.compression.all_mean import AllMeanState, all_mean
 from jaxops._src.compression.bitmap import decode_bitmap, encode_bitmap
 from jaxops._src.compression.codecs import Bitmap, Threshold
 from jaxops._src.compression.data_parallel import DataParallel, DataParallelState
+from jaxops._src.compression.local_steps import LocalSteps, LocalStepsState
 from jaxops._src.compression.message import Encoded
 from jaxops._src.compression.threshold import decode_threshold, encode_threshold
 
 __all__ = [
+    "AllMeanState",
     "Bitmap",
     "DataParallel",
     "DataParallelState",
     "Encoded",
+    "LocalSteps",
+    "LocalStepsState",
     "Threshold",
+    "all_mean",
     "decode_bitmap",
     "decode_threshold",
     "encode_bitmap",
@@ -19,5 +25,5 @@ __all__ = [
 ]
 
 # Pickles then name this module, and don't depend on where the code is.
-for _class in (Bitmap, DataParallelState, Encoded, Threshold):
+for _class in (AllMeanState, Bitmap, DataParallelState, Encoded, LocalStepsState, Threshold):
     _class.__module__ = __name__

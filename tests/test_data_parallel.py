@@ -14,44 +14,18 @@ from jax.sharding import AxisType, Mesh
 from jaxops import compression as C
 from tests.oracles import compression as oracle
 from tests.sharded import collective_results, collective_sizes
-
-WORKERS = 4
-CODECS = [C.Bitmap(), C.Threshold(0.1)]
-each_codec = pytest.mark.parametrize("codec", CODECS, ids=str)
-each_exchange = pytest.mark.parametrize("codec", [None, *CODECS], ids=str)
-
-
-def mesh_of(kind=AxisType.Auto, workers=WORKERS):
-    return Mesh(np.array(jax.devices("cpu")[:workers]), ("workers",), axis_types=(kind,))
-
-
-def loss(params, batch):
-    x, y = batch
-    return ((x @ params["weights"] + params["bias"] - y) ** 2).mean()
-
-
-def problem(rng, dtype="float32", inputs=12, outputs=5):
-    """A linear regression that has an exact solution."""
-    x = rng.standard_normal((16 * WORKERS, inputs), np.float32)
-    y = x @ rng.standard_normal((inputs, outputs), np.float32) + 1
-    return {"weights": np.zeros((inputs, outputs), dtype), "bias": np.zeros(outputs, dtype)}, (x, y)
-
-
-def train(step, params, state, batch, steps):
-    for _ in range(steps):
-        # Waiting keeps the devices' threads on one step's collectives.
-        params, state, metrics = jax.block_until_ready(step(params, state, batch))
-    return params, state, metrics
-
-
-def fit(optimizer, codec, params, batch, steps, loss=loss, mesh=None):
-    dp = C.DataParallel(optimizer, codec, mesh or mesh_of())
-    return train(jax.jit(dp.train_step(loss)), params, dp.init(params), batch, steps)
-
-
-def as_bytes(tree):
-    return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree)]
-
+from tests.training import (
+    WORKERS,
+    as_bytes,
+    assert_replicas_agree,
+    each_codec,
+    each_exchange,
+    fit,
+    loss,
+    mesh_of,
+    problem,
+    train,
+)
 
 # Only a tenfold fall counts as progress, so the rate is soon cut.
 ON_PLATEAU = optax.chain(optax.sgd(0.5), optax.contrib.reduce_on_plateau(0.5, patience=1, rtol=0.9))
@@ -111,8 +85,7 @@ def test_it_learns_and_replicas_keep_the_same_bits(kind, codec, rng):
     params, state, metrics = fit(optimizer, codec, params, batch, 200, mesh=mesh_of(kind))
     assert metrics["loss"] < 0.02
     assert np.all(np.asarray(state.step) == 200)
-    copies = [shard.data for shard in params["weights"].addressable_shards]
-    assert as_bytes(copies) == as_bytes(copies[0]) * WORKERS
+    assert_replicas_agree(params)
 
 
 @each_codec
@@ -319,6 +292,21 @@ def test_accumulated_steps_see_each_workers_own_loss_under_a_codec(rng):
     np.testing.assert_allclose(params + state.residual.mean(0), polyak_steps.mean(0), rtol=1e-5)
 
 
+def test_workers_that_run_their_own_optimisers_meet_a_plateau_together():
+    def falls_on_one_worker(params, batch):
+        return 10 + (batch[0] * (params + 1) ** 2).sum()
+
+    optimizer = optax.chain(
+        optax.sgd(0.1), optax.contrib.reduce_on_plateau(0.5, patience=1, rtol=0.01)
+    )
+    weights = np.float32([3, 0, 0, 0])
+    _, state, _ = fit(
+        optimizer, C.Bitmap(), np.zeros(9, "float32"), weights, 30, falls_on_one_worker
+    )
+    scales = np.asarray(state.optimizer[1].scale)
+    assert scales.min() == scales.max() < 1
+
+
 def test_aux_is_averaged_or_stacked(rng):
     params, (x, y) = problem(rng)
     dp = C.DataParallel(optax.sgd(0.1), C.Bitmap(), mesh_of())
@@ -384,6 +372,32 @@ def test_bad_arguments_are_named(rng):
         (TypeError, "codec .* got <class", lambda: C.DataParallel(sgd, C.Bitmap, mesh)),
         (TypeError, "mesh .* got 4", lambda: C.DataParallel(sgd, None, 4)),
         (ValueError, "axis_name .*workers.* got 'x'", lambda: C.DataParallel(sgd, None, mesh, "x")),
+        (
+            ValueError,
+            "compress .* got 'grads'",
+            lambda: C.DataParallel(sgd, None, mesh, compress="grads"),
+        ),
+        (
+            ValueError,
+            "dense_steps .* got -1",
+            lambda: C.DataParallel(sgd, None, mesh, dense_steps=-1),
+        ),
+        (
+            ValueError,
+            "needs compress='gradients'",
+            lambda: C.DataParallel(sgd, C.Bitmap(), mesh, dense_steps=1),
+        ),
+        (ValueError, "microbatches .* got 0", lambda: dp.train_step(loss, microbatches=0)),
+        (
+            ValueError,
+            "3 microbatches .* multiple of 12",
+            lambda: dp.train_step(loss, microbatches=3)(params, state, (x, y)),
+        ),
+        (
+            TypeError,
+            r"return \(loss, aux\)",
+            lambda: dp.train_step(loss, True)(params, state, (x, y)),
+        ),
         (TypeError, r"params\['n'\] .* got int32", lambda: dp.init({"n": np.int32(1)})),
         (ValueError, "params .* one element", lambda: dp.init({})),
         (ValueError, "params .* 2147483647", lambda: jax.eval_shape(dp.init, huge)),

@@ -2,12 +2,12 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from PIL import Image
 
 COMMAND = [
@@ -37,33 +37,55 @@ def test_two_processes_train_and_report(tmp_path):
     assert run.returncode == 0, run.stderr
     runs = json.loads((tmp_path / "runs.json").read_text())
     size = 65 * 64 + 65 * 64 + 65 * 10
-    assert [run["bytes_sent"] / 4 for run in runs] == [size, size // 16 + 5, round(size / 100) + 4]
+    bitmap = -(-size // 4) + 2 * (64 + 64 + 10 + 3)  # with a scale for each column and each bias
+    expected = [4 * size, bitmap, 4 * (round(size / 100) + 6), round(bitmap / 20)]
+    assert [run["bytes_sent"] for run in runs] == expected
     assert all(run["accuracies"][-1] > 0.8 for run in runs)
     for words in ("accuracy", "bytes sent", "step", "dense", "bitmap", "threshold", "2 workers"):
         assert words in run.stdout
     assert Image.open(tmp_path / "training_curves.png").width > 500
 
 
-@pytest.mark.parametrize("dying", [0, 1])
-def test_a_cluster_stops_when_a_worker_dies(dying, tmp_path):
+def cluster(processes, *flags, cwd):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        coordinator = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
-    workers = [start(ENDLESS, coordinator, f"--process-id={i}", cwd=tmp_path) for i in range(2)]
+        flags += (f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--processes={processes}")
+    return [start(*flags, f"--process-id={i}", cwd=cwd) for i in range(processes)]
+
+
+def test_a_cluster_stops_when_its_coordinator_dies(tmp_path):
+    workers = cluster(2, ENDLESS, cwd=tmp_path)
     try:
         wait_for_training(workers[0])
-        workers[dying].kill()
-        survivor = workers[1 - dying]
-        errors = survivor.communicate(timeout=120)[1]
+        workers[0].kill()
+        errors = workers[1].communicate(timeout=120)[1]
     finally:
         for worker in workers:
             worker.kill()
-    assert survivor.returncode != 0
+    assert workers[1].returncode != 0
     # Losing the coordinator may make JAX end the process first, with words of its own.
     assert "died" in errors
 
 
+def test_when_a_worker_dies_the_rest_stop_and_go_on_from_a_checkpoint(tmp_path):
+    flags = ["--exchanges=bitmap", "--steps=600", "--checkpoints=saved", "--json=runs.json"]
+    workers = cluster(3, *flags, cwd=tmp_path)
+    try:
+        assert any(re.search(r" [12][1-9]\d/600", line) for line in workers[0].stderr)
+        workers[2].kill()
+        errors = workers[0].communicate(timeout=120)[1]
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert workers[0].returncode != 0 and "died" in errors
+
+    run = subprocess.run([*COMMAND, *flags], capture_output=True, text=True, cwd=tmp_path)
+    assert re.search("goes on from step [1-5]00, with 2 workers", run.stdout), run.stderr
+    (resumed,) = json.loads((tmp_path / "runs.json").read_text())
+    assert resumed["steps"][0] > 100 and resumed["losses"][-1] < 0.2
+
+
 def test_the_launcher_stops_all_when_one_fails(tmp_path):
-    flags = ["--steps=2", "--plot=missing/plot.png"]
+    flags = ["--steps=2", "--exchanges=dense", "--plot=missing/plot.png"]
     run = subprocess.run([*COMMAND, *flags], capture_output=True, text=True, cwd=tmp_path)
     assert run.returncode == 1
     assert "missing/plot.png" in run.stderr and "process 0 ended with 1" in run.stderr

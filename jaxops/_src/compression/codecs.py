@@ -1,4 +1,4 @@
-"""The codecs that DataParallel takes: a wire format, with a rule for its threshold."""
+"""The codecs that the trainers take: a wire format, with a rule for its threshold."""
 
 import dataclasses
 import numbers
@@ -24,15 +24,20 @@ def _typical_magnitude(x: Array) -> Array:
     return peak * jnp.minimum((scaled * scaled).sum() / jnp.maximum(scaled.sum(), 1), 1)
 
 
-def _kth_magnitude(x: Array, k: int, step: Array) -> Array:
-    """An estimate of the k-th largest magnitude, from one element in each run of `x`."""
-    stride = max(k // _HITS_IN_SAMPLE, 1)
+def sample_of(x: Array, stride: int, step: Array) -> Array:
+    """One element from each run of `stride` in a vector."""
+    step = step.astype(jnp.uint32)
     runs = jnp.arange(x.size // stride, dtype=jnp.uint32)
     # A fixed place in each run would see only some columns of a matrix.
     hashes = (runs + step * jnp.uint32(_GOLDEN_RATIO)) * jnp.uint32(0x85EBCA6B)
     hashes = (hashes ^ hashes >> 15) * jnp.uint32(0xC2B2AE35)
-    sample = x[runs * stride + (hashes ^ hashes >> 16) % stride] if stride > 1 else x
-    return lax.top_k(abs(sample), k // stride)[0].min()
+    return x[runs * stride + (hashes ^ hashes >> 16) % stride] if stride > 1 else x
+
+
+def _kth_magnitude(x: Array, k: int, step: Array) -> Array:
+    """An estimate of the k-th largest magnitude."""
+    stride = max(k // _HITS_IN_SAMPLE, 1)
+    return lax.top_k(abs(sample_of(x, stride, step)), k // stride)[0].min()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Bitmap:
 
 @dataclasses.dataclass(frozen=True)
 class Threshold:
-    """Sends the indices of the largest updates.
+    """Sends the indices of the largest elements.
 
     Attributes:
         density: The share of the parameters that a message has room for, above 0 and at most 1.
@@ -66,15 +71,26 @@ class Threshold:
             )
 
     def _encode(self, x: Array, step: Array, sends: Array) -> Encoded:
-        capacity = max(round(float(self.density) * x.size), 1)
-        turn = step.astype(jnp.uint32)
         # With few large elements the k-th is near 0, and steps of that size would carry nothing.
-        threshold = jnp.maximum(_kth_magnitude(x, capacity, turn), _typical_magnitude(x))
+        threshold = jnp.maximum(_kth_magnitude(x, self._capacity(x), step), _typical_magnitude(x))
+        return self._encode_at(x, jnp.where(sends, threshold, 0).astype(jnp.float32), step)
+
+    def _encode_at(self, x: Array, threshold: Array, step: Array) -> Encoded:
         # A full message leaves out whatever comes last, so each step starts at another place.
+        turn = step.astype(jnp.uint32)
         fraction = (turn * jnp.uint32(_GOLDEN_RATIO)).astype(jnp.float32) * 2.0**-32
         start = (fraction * min(x.size, MAX_ELEMENTS - 127)).astype(jnp.int32)
-        threshold = jnp.where(sends, threshold, 0).astype(jnp.float32)
-        return encode_threshold_from(x, threshold, start, capacity)
+        return encode_threshold_from(x, threshold, start, self._capacity(x))
+
+    def _capacity(self, x: Array) -> int:
+        return max(round(float(self.density) * x.size), 1)
 
     def _decode(self, messages: Array, target: Array) -> Array:
         return decode_threshold(messages, target)
+
+
+def check_codec(owner: str, codec: object) -> None:
+    if not isinstance(codec, Bitmap | Threshold | None):
+        raise TypeError(
+            f"{owner}: codec must be Bitmap(), Threshold(density) or None, got {codec!r:.80}"
+        )

@@ -1,63 +1,82 @@
-"""Data-parallel training in which each worker runs the optimiser and sends its update."""
+"""Data-parallel training in which workers send a message at every step."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 
-from jaxops._src.arguments import FLOAT_DTYPES
-from jaxops._src.compression.codecs import Bitmap, Threshold
-from jaxops._src.compression.mean import headroom, mean_from_sum, mean_of_rows, mean_over_workers
-from jaxops._src.compression.message import MAX_ELEMENTS
+from jaxops._src.arguments import as_int
+from jaxops._src.compression import adoption
+from jaxops._src.compression.codecs import Bitmap, Threshold, check_codec
+from jaxops._src.compression.exchange import Link, Metrics, send_scaled, send_updates, send_whole
+from jaxops._src.compression.mean import mean_over_workers
+from jaxops._src.compression.objective import Objective, agreed, changed, mean_if_scalars
+from jaxops._src.compression.optimizers import as_optimizer, mean_objective, watches_for_plateaus
+from jaxops._src.compression.trees import (
+    Tree,
+    all_finite,
+    cast_like,
+    float32_zeros,
+    select,
+    stepped,
+    with_worker_axis,
+    without_worker_axis,
+    zero_unless,
+)
+from jaxops._src.compression.workers import Workers, as_varying, check_fits_a_message
 
-Tree: TypeAlias = Any
-Metrics: TypeAlias = dict[str, Any]
-
-# An update that has waited too long is stale. So every few steps, the residual is clipped.
-_CLIP_EVERY = 5
-_CLIP_AT_THRESHOLDS = 5
+_OWNER = "DataParallel"
+_GATHERING_ADVICE = "Pass param_specs to keep them sharded."
 
 
 class DataParallelState(NamedTuple):
     """What `DataParallel` carries from step to step.
 
-    With a codec, every array has a first axis with an entry for each worker.
+    The residual has a first axis with an entry for each worker. Where updates are compressed, so
+    has every other array.
 
     Attributes:
         step: How many steps were taken. Skipped ones don't count.
         optimizer: The optimiser's state.
-        residual: The updates not yet sent, in float32, flattened in the order of the parameters'
-            leaves. None with no codec.
-        threshold: That of the last message. None with no codec.
+        residual: What is not yet sent, in float32, as a tree like the parameters. For updates of
+            parameters that are not sharded, the leaves are flattened into one vector, in their
+            order. None with no codec.
+        threshold: That of the last message of updates, or None.
     """
 
     step: Array
     optimizer: Tree
-    residual: Array | None
+    residual: Tree
     threshold: Array | None
 
 
 class DataParallel:
-    """Trains replicated parameters on a batch that is split over a mesh axis.
+    """Trains parameters on a batch that is split over a mesh axis.
 
-    With a codec, each worker runs the optimiser on its own gradient and adds the update to its
-    residual. It sends what the codec takes from that, and all workers apply the mean of the
-    messages. If any worker's gradient or update is not finite, all of them skip the step.
+    With a codec, each worker adds its gradient or its update to a residual, and sends what the
+    codec takes from that. All workers use the mean of the messages. If any worker's gradient is
+    not finite, all of them skip the step.
 
     Args:
-        optimizer: An optax transformation. With a codec, its updates must be steps, not the way
-            from the parameters to a target, as those of `cocob` and `mechanize` are.
+        optimizer: An optax transformation.
         codec: `Bitmap()`, `Threshold(density)`, or None to average whole gradients.
         mesh: The devices. Each place along `axis_name` is a worker.
         axis_name: The axis that the batch is split over.
+        compress: With "gradients", all workers run one optimiser on the mean of the messages, which
+            ends closest to dense training. With "updates", each runs its own and sends the result,
+            which stands higher learning rates. Those updates must be steps, not the way from the
+            parameters to a target, as those of `cocob` and `mechanize` are.
+        dense_steps: With "gradients", how many of the first steps send them whole.
+        param_specs: A `PartitionSpec` over the mesh's other axes for each parameter. They,
+            the optimiser's state and the residual stay sharded so.
 
     Attributes:
-        state_spec: The state's `PartitionSpec`, for a `shard_map` of your own.
+        state_spec: The state's specs over the workers' axis, for a `shard_map` of your own.
     """
 
     def __init__(
@@ -66,52 +85,50 @@ class DataParallel:
         codec: Bitmap | Threshold | None,
         mesh: Mesh,
         axis_name: str = "workers",
+        *,
+        compress: Literal["updates", "gradients"] = "updates",
+        dense_steps: int = 0,
+        param_specs: Tree = None,
     ) -> None:
-        import optax  # An optional extra: whoever has an optimiser has it.
-
-        if not all(callable(getattr(optimizer, name, None)) for name in ("init", "update")):
-            raise TypeError(
-                f"DataParallel: optimizer must be an optax transformation, such as "
-                f"optax.adam(1e-3), got {optimizer!r:.80}"
-            )
-        if not isinstance(codec, Bitmap | Threshold | None):
-            raise TypeError(
-                f"DataParallel: codec must be Bitmap(), Threshold(density) or None, "
-                f"got {codec!r:.80}"
-            )
-        if not isinstance(mesh, Mesh):
-            raise TypeError(f"DataParallel: mesh must be a jax.sharding.Mesh, got {mesh!r:.80}")
-        if axis_name not in mesh.axis_names:
+        self._optimizer = as_optimizer(_OWNER, "optimizer", optimizer)
+        check_codec(_OWNER, codec)
+        if compress not in ("updates", "gradients"):
             raise ValueError(
-                f"DataParallel: axis_name must be one of the mesh's axes, {mesh.axis_names}, "
-                f"got {axis_name!r}"
+                f"{_OWNER}: compress must be 'gradients' or 'updates', got {compress!r}"
             )
-        # MultiSteps passes extra arguments on, but lacks the type that tells optax so.
-        if isinstance(getattr(optimizer.update, "__self__", None), optax.MultiSteps):
-            optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
-        self._optimizer = optax.with_extra_args_support(optimizer)
-        self._codec = codec
-        self._mesh = mesh
-        self._axis = axis_name
-        self._workers = mesh.shape[axis_name]
-        self.state_spec = jax.P() if codec is None else jax.P(axis_name)
+        self._dense_steps = as_int(_OWNER, "dense_steps", dense_steps)
+        if not 0 <= self._dense_steps < 2**31:
+            raise ValueError(
+                f"{_OWNER}: dense_steps must be from 0 to {2**31 - 1}, got {dense_steps}"
+            )
+        self._codec, self._mode = codec, None if codec is None else compress
+        if self._dense_steps and self._mode == "updates":
+            raise ValueError(f"{_OWNER}: dense_steps needs compress='gradients'")
+        self._workers = workers = Workers(_OWNER, mesh, axis_name, param_specs)
+        whole, split = workers.whole, workers.split
+        by_field = DataParallelState(whole, whole, split, whole)
+        self.state_spec: Any = {None: whole, "updates": split, "gradients": by_field}[self._mode]
 
     def init(self, params: Tree) -> DataParallelState:
         """The state before the first step, placed on the mesh. Call it outside `shard_map`."""
-        size = self._checked_size(params)
+        self._check_params(params)
+        self._workers.warn_of_gathering(params, _GATHERING_ADVICE)
 
         def on_worker(params: Tree) -> DataParallelState:
-            state = DataParallelState(jnp.int32(0), self._optimizer.init(params), None, None)
-            if self._codec is None:
-                return state
-            zeros = jnp.zeros(size, jnp.float32)
-            return _with_worker_axis(state._replace(residual=zeros, threshold=jnp.float32(0)))
+            return self._each_workers(with_worker_axis, self._first_state(params))
 
-        return jax.jit(self._on_workers(on_worker, (jax.P(),), self.state_spec))(params)
+        return jax.jit(self._workers.map(on_worker, (self._workers.whole,), self.state_spec))(
+            params
+        )
 
     def train_step(
-        self, loss_fn: Callable[..., Any], has_aux: bool = False
-    ) -> Callable[[Tree, DataParallelState, Tree], tuple[Tree, DataParallelState, Metrics]]:
+        self,
+        loss_fn: Callable[..., Any],
+        has_aux: bool = False,
+        *,
+        has_state: bool = False,
+        microbatches: int = 1,
+    ) -> Callable[..., Any]:
         """Makes `step(params, state, batch) -> (params, state, metrics)`, to be jitted.
 
         Every array of `batch` is split over the workers on its first axis. `metrics` has `loss`,
@@ -121,43 +138,95 @@ class DataParallel:
             loss_fn: From the parameters and one worker's part of the batch to its mean loss.
             has_aux: Whether `loss_fn` returns `(loss, aux)`. Then `metrics["aux"]` has the workers'
                 mean of each scalar in `aux`, and each larger array stacked by worker.
+            has_state: Whether the model has state, such as BatchNorm's statistics. Then
+                `loss_fn(params, model_state, batch)` returns `(loss, model_state)` or
+                `(loss, (model_state, aux))`, and the step takes and returns the model state after
+                the parameters. Its floats are averaged over the workers.
+            microbatches: How many parts of its batch a worker takes in turn, for one message.
         """
+        objective = Objective(_OWNER, loss_fn, has_aux, has_state, microbatches)
+        axis, whole, split = self._workers.axis, self._workers.whole, self._workers.split
 
-        def on_worker(params: Tree, state: DataParallelState, batch: Tree) -> Any:
-            def loss_and_aux(params: Tree) -> tuple[Array, Tree]:
-                return loss_fn(params, batch) if has_aux else (loss_fn(params, batch), None)
+        def on_worker(params: Tree, model_state: Tree, state: Any, batch: Tree) -> Any:
+            loss, grads, changes, aux = objective.evaluate(params, model_state, batch)
+            mean_loss, changes = mean_over_workers(loss, axis), agreed(changes, axis)
 
             def own_loss(params: Tree) -> Array:
-                return loss_and_aux(params)[0]
+                return objective.loss(params, model_state, batch)
 
-            (loss, aux), grads = jax.value_and_grad(loss_and_aux, has_aux=True)(params)
-            mean_loss = mean_over_workers(loss, self._axis)
             # What line searches and the like ask for: the objective that their gradient is of.
-            objective = (
-                {"value": mean_loss, "value_fn": _mean_over(self._axis, own_loss)}
-                if self._codec is None
-                else {"value": loss, "value_fn": own_loss}
+            if self._mode != "updates":
+                extra = {"value": mean_loss, "value_fn": mean_objective(axis, own_loss)}
+            elif watches_for_plateaus(state.optimizer):  # All must cut their rates together.
+                extra = {"value": mean_loss, "value_fn": lambda p: own_loss(p) - loss + mean_loss}
+            else:
+                extra = {"value": loss, "value_fn": own_loss}
+            updates, state, metrics = self._update(grads, state, params, extra, all_finite(changes))
+            return (
+                stepped(params, updates),
+                select(metrics["finite"], changed(model_state, changes), model_state),
+                state,
+                {"loss": mean_loss, **metrics},
+                with_worker_axis(aux),
             )
-            updates, state, metrics = self._update(grads, state, params, objective)
-            params = jax.tree.map(lambda p, u: (p + u).astype(p.dtype), params, updates)
-            return params, state, {"loss": mean_loss, **metrics}, _with_worker_axis(aux)
 
-        whole, split = jax.P(), jax.P(self._axis)
-        mapped = self._on_workers(
-            on_worker, (whole, self.state_spec, split), (whole, self.state_spec, whole, split)
+        mapped = self._workers.map(
+            on_worker,
+            (whole, whole, self.state_spec, split),
+            (whole, whole, self.state_spec, whole, split),
         )
 
-        def step(
-            params: Tree, state: DataParallelState, batch: Tree
-        ) -> tuple[Tree, DataParallelState, Metrics]:
-            self._check_state(state, params, self._workers)
-            self._check_batch(batch)
-            params, state, metrics, aux = mapped(params, state, batch)
+        def step(params: Tree, model_state: Tree, state: DataParallelState, batch: Tree) -> Any:
+            self._check_state(state, params, self._workers.count)
+            self._workers.check_batch(batch, microbatches)
+            self._workers.warn_of_gathering(params, _GATHERING_ADVICE)
+            *carried, metrics, aux = mapped(params, model_state, state, batch)
             if has_aux:
-                metrics["aux"] = jax.tree.map(_mean_if_scalars, aux)
-            return params, state, metrics
+                metrics["aux"] = jax.tree.map(mean_if_scalars, aux)
+            return *carried, metrics
 
-        return step
+        return objective.as_step(step)
+
+    def adopt(self, saved_state: Any, params: Tree) -> DataParallelState:
+        """Fits a saved state to these workers and this codec, and places it on the mesh.
+
+        With as many workers as before, each keeps what it had. Otherwise each gets their mean.
+
+        Args:
+            saved_state: A state, or the dict of its fields that a checkpoint gives.
+            params: The parameters that it was saved with.
+
+        Raises:
+            ValueError: If it is of another model or optimiser, or if its residual would be lost:
+                that of gradients can't go on as one of updates, nor either without a codec.
+        """
+        self._check_params(params)
+        self._workers.warn_of_gathering(params, _GATHERING_ADVICE)
+        saved = adoption.fields_of(_OWNER, saved_state, DataParallelState)
+        by_worker, residual = saved_residual(_OWNER, saved, params, self._mode)
+        wanted, workers = jax.eval_shape(self._first_state, params), self._workers.count
+        refit = functools.partial(adoption.refit, _OWNER)
+        count = workers if self._mode == "updates" else None
+        step = refit("step", saved.step, by_worker, wanted.step, count)
+        optimizer = refit("optimizer", saved.optimizer, by_worker, wanted.optimizer, count)
+
+        threshold: Any = None
+        if self._mode == "updates":
+            threshold = np.zeros(workers, np.float32)
+            if residual is not None:
+                threshold = refit("threshold", saved.threshold, True, wanted.threshold, workers)
+        if residual is None:
+            residual = jax.tree.map(
+                lambda x: np.zeros((workers, *x.shape), x.dtype), wanted.residual
+            )
+        else:
+            residual = refit(
+                "residual", residual, True, jax.eval_shape(float32_zeros, params), workers
+            )
+            if self._has_flat_residual:
+                residual = np.hstack([x.reshape(workers, -1) for x in jax.tree.leaves(residual)])
+        state = DataParallelState(step, optimizer, residual, threshold)
+        return adoption.place(self._workers, params, state, wanted, self.state_spec)
 
     def value_and_grad(
         self, loss_fn: Callable[..., Any], has_aux: bool = False
@@ -169,9 +238,9 @@ class DataParallel:
         """
 
         def function(params: Tree, *args: Any, **kwargs: Any) -> tuple[Any, Tree]:
-            own = self._as_varying(params)
+            own = as_varying(params, self._workers.axis)
             value, grads = jax.value_and_grad(loss_fn, has_aux=has_aux)(own, *args, **kwargs)
-            loss = mean_over_workers(value[0] if has_aux else value, self._axis)
+            loss = mean_over_workers(value[0] if has_aux else value, self._workers.axis)
             return ((loss, value[1]) if has_aux else loss), grads
 
         return function
@@ -197,192 +266,132 @@ class DataParallel:
         Returns:
             `(updates, state)`. The updates are the same on every worker, for `optax.apply_updates`.
         """
+        if self._workers.is_sharded:
+            raise ValueError(f"{_OWNER}: with param_specs, use train_step in place of update")
         self._check_state(state, params, 1)
-        updates, state, metrics = self._update(grads, state, params, extra_args)
+        updates, state, metrics = self._update(grads, state, params, extra_args, jnp.bool_(True))
         return (updates, state, metrics) if with_metrics else (updates, state)
 
-    def _update(
-        self, grads: Tree, state: DataParallelState, params: Tree, extra_args: dict[str, Any]
-    ) -> tuple[Tree, DataParallelState, Metrics]:
-        if self._codec is not None:
-            own = jax.tree.map(lambda x: x[0], state)
-            updates, own, metrics = self._compressed_update(grads, own, params, extra_args)
-            return updates, _with_worker_axis(own), metrics
+    @property
+    def _has_flat_residual(self) -> bool:
+        return self._mode == "updates" and not self._workers.is_sharded
 
-        grads = mean_over_workers(grads, self._axis)
+    def _first_state(self, params: Tree) -> DataParallelState:
+        residual = self._codec and float32_zeros(params)
+        if self._has_flat_residual:
+            residual = jnp.zeros(self._workers.size_on_device(params), jnp.float32)
+        threshold = jnp.float32(0) if self._mode == "updates" else None
+        return DataParallelState(jnp.int32(0), self._optimizer.init(params), residual, threshold)
+
+    def _each_workers(self, function: Callable[[Tree], Tree], state: Any) -> DataParallelState:
+        """Applies `function` to the fields of which each worker has its own."""
+        if self._mode == "updates":
+            return function(state)
+        return state._replace(residual=function(state.residual))
+
+    def _update(
+        self, grads: Tree, state: Any, params: Tree, extra_args: dict[str, Any], may_step: Array
+    ) -> tuple[Tree, DataParallelState, Metrics]:
+        state = self._each_workers(without_worker_axis, state)
+        update = self._update_then_send if self._mode == "updates" else self._send_then_update
+        updates, after, metrics = update(grads, state, params, extra_args, may_step)
+        # A skipped exchange has left the residual as it was.
+        kept = select(metrics["finite"], *(s._replace(residual=None) for s in (after, state)))
+        state = kept._replace(residual=after.residual)
+        return updates, self._each_workers(with_worker_axis, state), metrics
+
+    def _send_then_update(
+        self, grads: Tree, state: Any, params: Tree, extra_args: dict[str, Any], may_step: Array
+    ) -> tuple[Tree, DataParallelState, Metrics]:
+        grads, residual, metrics = self._workers.on_shards(
+            self._send_gradients, grads, state.residual, may_step, state.step
+        )
         updates, optimizer = self._optimizer.update(
             grads, state.optimizer, params, **{"grad": grads, **extra_args}
         )
-        finite = _all_finite((grads, updates))
-        stepped = state._replace(step=state.step + 1, optimizer=optimizer)
-        updates = jax.tree.map(lambda x: jnp.where(finite, x, 0), updates)
-        metrics = _metrics(jnp.float32(0), jnp.float32(1), grads, finite)
-        return updates, _select(finite, stepped, state), metrics
+        if self._codec is None:
+            metrics["finite"] &= all_finite(updates)
+        after = DataParallelState(state.step + 1, optimizer, residual, None)
+        return zero_unless(metrics["finite"], updates), after, metrics
 
-    def _compressed_update(
-        self, grads: Tree, state: Any, params: Tree, extra_args: dict[str, Any]
+    def _send_gradients(
+        self, link: Link, grads: Tree, residual: Tree, may_step: Array, step: Array
+    ) -> tuple[Tree, Tree, Metrics]:
+        whole = functools.partial(send_whole, link, grads, residual, may_step)
+        if self._codec is None:
+            return whole()
+        scaled = functools.partial(send_scaled, self._codec, link, grads, residual, may_step, step)
+        if not self._dense_steps:
+            return scaled()
+        types = jax.eval_shape(whole)[-1]  # A large count of bytes is a float.
+
+        def scaled_alike() -> tuple[Tree, Tree, Metrics]:
+            mean, rest, metrics = scaled()
+            return mean, rest, cast_like(types, metrics)
+
+        return lax.cond(step < self._dense_steps, whole, scaled_alike)
+
+    def _update_then_send(
+        self, grads: Tree, state: Any, params: Tree, extra_args: dict[str, Any], may_step: Array
     ) -> tuple[Tree, DataParallelState, Metrics]:
         assert self._codec is not None
+        own = as_varying(params, self._workers.axis)
         updates, optimizer = self._optimizer.update(
-            grads, state.optimizer, self._as_varying(params), **{"grad": grads, **extra_args}
+            grads, state.optimizer, own, **{"grad": grads, **extra_args}
         )
-        updates = [x.astype(jnp.float32).ravel() for x in jax.tree.leaves(updates)]
-        finite = lax.pmin(_all_finite((grads, updates)).astype(jnp.int32), self._axis) > 0
-
-        clips = (state.step % _CLIP_EVERY == 0) & (state.threshold > 0)
-        limit = jnp.where(clips, _CLIP_AT_THRESHOLDS * state.threshold, jnp.inf)
-        pending = jnp.clip(state.residual, -limit, limit) + _concatenate(updates)
-        # A skipped step sends an empty message, which leaves the residual as it was.
-        message, residual, count = self._codec._encode(
-            jnp.where(finite, pending, state.residual), state.step, finite
+        updates = jax.tree.map(lambda x: x.astype(jnp.float32), updates)
+        mean, residual, metrics, threshold = self._workers.on_shards(
+            functools.partial(send_updates, self._codec),
+            updates,
+            state.residual,
+            all_finite((grads, updates)) & may_step,
+            state.step,
+            state.threshold,
         )
-        messages = lax.all_gather(message, self._axis, to="invarying")
-        mean = _mean_of_messages(self._codec, messages, residual.size)
+        after = DataParallelState(state.step + 1, optimizer, residual, threshold)
+        return cast_like(params, mean), after, metrics
 
-        threshold = lax.bitcast_convert_type(message[2], jnp.float32)
-        stepped = DataParallelState(state.step + 1, optimizer, None, threshold)
-        state = _select(finite, stepped, state._replace(residual=None))._replace(residual=residual)
-        threshold, density = mean_over_workers(
-            (threshold, jnp.float32(count) / mean.size), self._axis
-        )
-        metrics = _metrics(threshold, density, message, finite)
-        return _like(params, mean), state, metrics
-
-    def _as_varying(self, params: Tree) -> Tree:
-        def cast(x: Array) -> Array:
-            varies = self._axis in jax.typeof(x).manual_axis_type.varying
-            return x if varies else lax.pcast(x, self._axis, to="varying")
-
-        return jax.tree.map(cast, params)
-
-    def _on_workers(
-        self, function: Callable[..., Any], in_specs: tuple[Any, ...], out_specs: Any
-    ) -> Callable[..., Any]:
-        # Unchecked, so that a loss or an optimiser needs no `pcast` in its loops and branches.
-        mapped = jax.shard_map(
-            lambda *args: function(*jax.tree.map(_remade_if_empty, args)),
-            mesh=self._mesh,
-            in_specs=in_specs,
-            out_specs=out_specs,
-            check_vma=False,
-        )
-
-        def place(tree: Tree, spec: Any) -> Tree:
-            explicit = jax.P(*(axis for axis in spec if axis in self._mesh.explicit_axes))
-            return jax.sharding.reshard(tree, NamedSharding(self._mesh, explicit))
-
-        if not self._mesh.explicit_axes:
-            return mapped
-        return lambda *args: mapped(*map(place, args, in_specs))
-
-    def _checked_size(self, params: Tree) -> int:
-        for path, leaf in jax.tree.leaves_with_path(params):
-            dtype = getattr(leaf, "dtype", np.dtype(float) if isinstance(leaf, float) else None)
-            if dtype is None or dtype not in FLOAT_DTYPES:
-                raise TypeError(
-                    f"DataParallel: params{jax.tree_util.keystr(path)} must be an array of "
-                    f"floats, got {type(leaf).__name__ if dtype is None else dtype}"
-                )
-        size = sum(np.size(leaf) for leaf in jax.tree.leaves(params))
-        if size == 0:
-            raise ValueError("DataParallel: params must have at least one element, got none")
-        if self._codec is not None and size > MAX_ELEMENTS:
-            raise ValueError(
-                f"DataParallel: params must have at most {MAX_ELEMENTS} elements, which is all "
-                f"that a message can count, got {size}"
-            )
+    def _check_params(self, params: Tree) -> int:
+        size = self._workers.size_on_device(params)
+        if self._codec is not None:
+            check_fits_a_message(_OWNER, size)
         return size
 
     def _check_state(self, state: DataParallelState, params: Tree, workers: int) -> None:
         if not isinstance(state, DataParallelState):
-            raise TypeError(f"DataParallel: state must come from init, got {type(state).__name__}")
-        size = self._checked_size(params)
-        expected = None if self._codec is None else (workers, size)
-        got = None if state.residual is None else state.residual.shape
-        if got != expected:
-            raise ValueError(
-                f"DataParallel: state.residual must have shape {expected}, got {got}. A state "
-                "fits one model and number of workers, and inside shard_map needs `state_spec`."
+            raise TypeError(
+                f"{_OWNER}: state must come from init or adopt, got {type(state).__name__}"
             )
-
-    def _check_batch(self, batch: Tree) -> None:
-        for path, leaf in jax.tree.leaves_with_path(batch):
-            if not jnp.shape(leaf) or jnp.shape(leaf)[0] % self._workers:
-                raise ValueError(
-                    f"DataParallel: batch{jax.tree_util.keystr(path)} must have a first axis that "
-                    f"{self._workers} workers can share equally, got shape {jnp.shape(leaf)}"
-                )
-
-
-def _with_worker_axis(tree: Tree) -> Tree:
-    return jax.tree.map(lambda x: jnp.asarray(x)[None], tree)
-
-
-def _mean_if_scalars(by_worker: Array) -> Array:
-    is_key = jnp.issubdtype(by_worker.dtype, jax.dtypes.prng_key)
-    if is_key or by_worker.ndim > 1:
-        return by_worker
-    is_float = jnp.issubdtype(by_worker.dtype, jnp.floating)
-    return mean_of_rows(by_worker) if is_float else by_worker.mean()
+        size = self._check_params(params)
+        expected = self._codec and jax.tree.map(lambda x: (workers, *np.shape(x)), params)
+        if self._has_flat_residual:
+            expected = workers, size
+        got = jax.tree.map(np.shape, state.residual)
+        if got != expected:
+            problem = f"state.residual must have shape {expected!s:.200}, got {got!s:.200}"
+        elif np.shape(state.step) != (workers,) * (self._mode == "updates"):
+            problem = f"state is of another mode, since its step has shape {np.shape(state.step)}"
+        else:
+            return
+        raise ValueError(
+            f"{_OWNER}: {problem}. `adopt` fits a saved state to other workers or a codec, and "
+            "inside shard_map a state needs `state_spec`."
+        )
 
 
-def _mean_of_messages(codec: Bitmap | Threshold, messages: Array, size: int) -> Array:
-    workers, thresholds = len(messages), messages[:, 2].view(jnp.float32)
-    scale = headroom(thresholds.max(), workers)
-    messages = messages.at[:, 2].set((thresholds * scale).view(jnp.int32))
-    return mean_from_sum(codec._decode(messages, jnp.zeros(size, jnp.float32)), workers, scale)
-
-
-def _select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
-    return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)
-
-
-def _all_finite(tree: Tree) -> Array:
-    return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all()
-
-
-def _concatenate(parts: list[Array]) -> Array:
-    def unfused(parts: list[Array]) -> Array:
-        """Fused with its neighbours, a concatenation is many times slower on a CPU."""
-        return lax.optimization_barrier(jnp.concatenate(lax.optimization_barrier(parts)))
-
-    return lax.platform_dependent(parts, cpu=unfused, default=jnp.concatenate)
-
-
-def _like(params: Tree, flat: Array) -> Tree:
-    leaves, structure = jax.tree.flatten(params)
-    parts = lax.split(flat, [leaf.size for leaf in leaves])
-    return jax.tree.unflatten(
-        structure,
-        [
-            part.reshape(leaf.shape).astype(leaf.dtype)
-            for part, leaf in zip(parts, leaves, strict=True)
-        ],
-    )
-
-
-def _metrics(threshold: Array, density: Array, sent: Tree, finite: Array) -> Metrics:
-    size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(sent))
-    bytes_sent = jnp.int32(size) if size < 2**31 else jnp.float32(size)
-    return {"threshold": threshold, "density": density, "bytes_sent": bytes_sent, "finite": finite}
-
-
-def _remade_if_empty(x: Any) -> Any:
-    """jaxlib 0.11.2 crashes while compiling a `shard_map` that uses an empty argument."""
-    return x if jnp.size(x) else jnp.zeros(x.shape, x.dtype)
-
-
-def _mean_over(axis: str, loss: Callable[[Tree], Array]) -> Callable[[Tree], Array]:
-    """The workers' mean loss, with their mean gradient as its own."""
-
-    @jax.custom_jvp
-    def mean(params: Tree) -> Array:
-        return mean_over_workers(loss(params), axis)
-
-    @mean.defjvp
-    def _(primals: tuple[Tree], tangents: tuple[Tree]) -> tuple[Array, Array]:
-        value, grads = mean_over_workers(jax.value_and_grad(loss)(*primals), axis)
-        slopes = jax.tree.leaves(jax.tree.map(jnp.vdot, grads, *tangents))
-        return value, jnp.stack([slope.astype(value.dtype) for slope in slopes]).sum()
-
-    return mean
+def saved_residual(
+    owner: str, saved: DataParallelState, params: Tree, mode: str | None
+) -> tuple[bool, Tree]:
+    """Whether each worker had its own optimiser, and the residual for `mode` as a tree, or None."""
+    by_worker = np.ndim(saved.step) == 1
+    its_mode, residual = "updates" if by_worker else "gradients", saved.residual
+    if its_mode != mode or residual is None:
+        if adoption.is_zero(residual):
+            return by_worker, None
+        raise ValueError(
+            f"{owner}: the state holds {its_mode} that were not yet sent, and only a DataParallel "
+            f"with a codec and compress={its_mode!r} can send them. Use one, or drop them by "
+            "setting the state's residual to None."
+        )
+    is_flat = by_worker and hasattr(residual, "shape") and residual.ndim == 2
+    return by_worker, adoption.residual_tree(owner, residual, params) if is_flat else residual

@@ -1,0 +1,156 @@
+"""A user's loss on one worker: its microbatches, its model state and its other results."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops._src.arguments import as_int, compute_dtype
+from jaxops._src.compression.mean import mean_of_rows, mean_over_workers
+from jaxops._src.compression.trees import Tree, cast_like, is_float, is_key
+
+
+class Evaluation(NamedTuple):
+    """What one worker finds on its part of a batch.
+
+    Attributes:
+        changes: The model state's leaves, with None for each that the loss left as it was.
+    """
+
+    loss: Array
+    grads: Tree
+    changes: list[Array | None]
+    aux: Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """The arguments of a `train_step`."""
+
+    owner: str
+    loss_fn: Callable[..., Any]
+    has_aux: bool
+    has_state: bool
+    microbatches: int
+
+    def __post_init__(self) -> None:
+        if as_int(self.owner, "microbatches", self.microbatches) < 1:
+            raise ValueError(
+                f"{self.owner}: microbatches must be at least 1, got {self.microbatches}"
+            )
+
+    def as_step(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        """The user's function, from one that always takes and returns a model state."""
+
+        def stateless(params: Tree, state: Any, batch: Tree) -> Any:
+            params, _, state, metrics = step(params, None, state, batch)
+            return params, state, metrics
+
+        return step if self.has_state else stateless
+
+    def evaluate(self, params: Tree, model_state: Tree, batch: Tree) -> Evaluation:
+        with_grads = jax.value_and_grad(self._call, has_aux=True)
+        if self.microbatches == 1:
+            (loss, (changes, aux)), grads = with_grads(params, model_state, batch)
+            return Evaluation(loss, grads, changes, aux)
+
+        is_changed: list[bool] = []
+
+        def add(carried: Any, part: Tree) -> Any:
+            sums, model_state = carried
+            (loss, (changes, aux)), grads = with_grads(params, model_state, part)
+            is_changed[:] = [change is not None for change in changes]
+            sums = jax.tree.map(lambda s, g: s + g.astype(s.dtype) / self.microbatches, sums, grads)
+            return (sums, changed(model_state, changes)), (loss, aux)
+
+        zeros = jax.tree.map(lambda x: jnp.zeros_like(x, compute_dtype(x.dtype)), params)
+        (sums, last), (losses, aux) = lax.scan(add, (zeros, model_state), self._parts(batch))
+        leaves = zip(jax.tree.leaves(last), is_changed, strict=True)
+        changes = [leaf if is_new else None for leaf, is_new in leaves]
+        return Evaluation(
+            mean_of_rows(losses), cast_like(params, sums), changes, jax.tree.map(_joined, aux)
+        )
+
+    def loss(self, params: Tree, model_state: Tree, batch: Tree) -> Array:
+        """The loss alone, for a line search."""
+        if self.microbatches == 1:
+            return self._call(params, model_state, batch)[0]
+
+        @jax.checkpoint
+        def one(model_state: Tree, part: Tree) -> tuple[Tree, Array]:
+            loss, (changes, _) = self._call(params, model_state, part)
+            return lax.stop_gradient(changed(model_state, changes)), loss
+
+        return mean_of_rows(lax.scan(one, model_state, self._parts(batch))[1])
+
+    def _parts(self, batch: Tree) -> Tree:
+        count = self.microbatches
+        return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), batch)
+
+    def _call(self, params: Tree, model_state: Tree, batch: Tree) -> tuple[Array, Any]:
+        if not self.has_state:
+            result = self.loss_fn(params, batch)
+            loss, aux = self._pair(result) if self.has_aux else (result, None)
+            return loss, ([], aux)
+        before, structure = jax.tree.flatten(model_state)
+        # NNX changes its variables in place, so the loss gets containers of its own.
+        loss, after = self._pair(self.loss_fn(params, jax.tree.unflatten(structure, before), batch))
+        after, aux = self._pair(after) if self.has_aux else (after, None)
+        got: Any = jax.tree.structure(after)
+        if got != structure:
+            raise TypeError(
+                f"{self.owner}: loss_fn must return a model state of the structure that it got, "
+                f"{structure!s:.300}, got {got!s:.300}"
+            )
+        changes = []
+        for (path, new), old in zip(jax.tree.leaves_with_path(after), before, strict=True):
+            if jnp.shape(new) != old.shape:
+                raise ValueError(
+                    f"{self.owner}: loss_fn must keep the shape of model_state"
+                    f"{jax.tree_util.keystr(path)}, {old.shape}, got {jnp.shape(new)}"
+                )
+            changes.append(
+                None if new is old else new if is_key(old) else jnp.asarray(new, old.dtype)
+            )
+        return loss, (changes, aux)
+
+    def _pair(self, result: Any) -> Any:
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            rest = ["aux", "model_state", "(model_state, aux)"][self.has_state * (1 + self.has_aux)]
+            raise TypeError(f"{self.owner}: loss_fn must return (loss, {rest}), got {result!r:.80}")
+        return result
+
+
+def changed(model_state: Tree, changes: list[Array | None]) -> Tree:
+    leaves, structure = jax.tree.flatten(model_state)
+    pairs = zip(leaves, changes, strict=True)
+    return jax.tree.unflatten(structure, [old if new is None else new for old, new in pairs])
+
+
+def agreed(changes: list[Array | None], axis: str) -> list[Array | None]:
+    """The workers' mean of each float, and the first worker's counters and keys."""
+
+    def first(x: Array) -> Array:
+        if is_key(x):
+            return jax.random.wrap_key_data(
+                first(jax.random.key_data(x)), impl=jax.random.key_impl(x)
+            )
+        own = jnp.where(lax.axis_index(axis) == 0, x, jnp.zeros_like(x))
+        return lax.psum(own, axis).astype(x.dtype)
+
+    return jax.tree.map(lambda x: mean_over_workers(x, axis) if is_float(x) else first(x), changes)
+
+
+def mean_if_scalars(stacked: Array) -> Array:
+    if is_key(stacked) or stacked.ndim > 1:
+        return stacked
+    return mean_of_rows(stacked) if jnp.issubdtype(stacked.dtype, jnp.floating) else stacked.mean()
+
+
+def _joined(by_microbatch: Array) -> Array:
+    if by_microbatch.ndim == 1:
+        return mean_if_scalars(by_microbatch)
+    return lax.collapse(by_microbatch, 0, 2)
