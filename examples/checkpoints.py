@@ -22,6 +22,7 @@ class Checkpoints:
     def save(self, step: int, model: Any, state: Any) -> None:
         save = ocp.args.StandardSave
         self._manager.save(step, args=ocp.args.Composite(model=save(model), state=save(state)))
+        self.last_step = step
 
     def restore(self, model: Any) -> tuple[Any, Any]:
         """The last model, placed as `model` is, and the last state as a dict for `adopt`."""

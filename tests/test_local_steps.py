@@ -66,12 +66,28 @@ def test_no_change_is_lost_and_a_worker_skips_its_nan(codec, rng):
     step = jax.jit(local.train_step(with_state, has_state=True))
     carried = params, np.float32(0), local.init(params)
     for batch in pulls:
-        *carried, metrics = jax.block_until_ready(step(*carried, batch))
+        with jax.numpy_dtype_promotion("strict"):
+            *carried, metrics = jax.block_until_ready(step(*carried, batch))
+        carried[2] = local.adopt(jax.device_get(carried[2]), params)
     params, model_state, state = carried
     total = np.where(np.isnan(pulls).any(2, keepdims=True), 0, pulls).sum(0).mean(0)
     assert_trees_close((params + state.residual.mean(0), model_state), (total, total[0]))
     assert not metrics["finite"]
     assert_replicas_agree(carried)
+
+
+def test_the_outer_optimiser_sees_only_finite_losses_and_no_round_is_lost():
+    outer = optax.chain(optax.sgd(1.0), optax.contrib.reduce_on_plateau(accumulation_size=9))
+    local, params = (
+        C.LocalSteps(optax.identity(), outer, 2, None, mesh_of()),
+        np.zeros(1, "bfloat16"),
+    )
+    step = jax.jit(local.train_step(lambda p, b: dot(p, b) + b[0, 0]))
+    state, ones = local.init(params), np.ones((WORKERS, 1), "bfloat16")
+    one_spoilt = np.array([[1], [1], [np.nan], [1]], "bfloat16")
+    for batch in (ones, np.full_like(ones, np.nan), ones, one_spoilt):
+        params, state, _ = train(step, params, state, batch, 1)
+    assert params[0] == 2.75 and state.outer[1].avg_value == 3
 
 
 def test_bad_arguments_are_named(rng):

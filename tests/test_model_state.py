@@ -117,7 +117,7 @@ def test_a_loss_that_returns_another_state_is_named():
     for error, words, result in [
         (TypeError, r"return \(loss, model_state\)", lambda p, s: p.sum()),
         (TypeError, "structure that it got", lambda p, s: (p.sum(), s["mean"])),
-        (ValueError, r"shape of model_state\['mean'\]", lambda p, s: (p.sum(), {"mean": p[:2]})),
+        (ValueError, "shape of the model state's 'mean'", lambda p, s: (p.sum(), {"mean": p[:2]})),
     ]:
         step = dp.train_step(lambda p, s, _, result=result: result(p, s), has_state=True)
         with pytest.raises(error, match=words):

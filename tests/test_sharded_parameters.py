@@ -74,6 +74,30 @@ def test_a_global_norm_sees_all_shards(codec, rng):
     assert_trees_close(train(step, params, dp.init(params), batch, 4)[0], expected)
 
 
+@pytest.mark.parametrize(
+    "optimizer",
+    [optax.adafactor(0.1, min_dim_size_to_factor=2), optax.MultiSteps(optax.sgd(0.1), 2)],
+    ids=["adafactor", "MultiSteps"],
+)
+def test_statistics_of_sharded_values_in_bfloat16(optimizer, rng):
+    def with_state(params, _, batch):
+        means = (batch[0] @ params["weights"]).mean(0)
+        return loss(params, batch).astype("bfloat16"), means.astype("bfloat16")
+
+    def run(mesh, **options):
+        dp = C.DataParallel(optimizer, None, mesh, **options)
+        step = jax.jit(dp.train_step(with_state, has_state=True, microbatches=2))
+        carried = params, np.zeros(8, "bfloat16"), dp.init(params)
+        for _ in range(3):
+            *carried, _ = jax.block_until_ready(step(*carried, batch))
+        return carried[0], np.float32(carried[1])
+
+    params, batch = problem(rng, outputs=8)
+    assert_trees_close(
+        run(grid(AxisType.Explicit), param_specs=SPECS), run(mesh_of(workers=2)), 1e-3
+    )
+
+
 def test_sharded_parameters_without_specs_are_warned_of(rng):
     params, batch = problem(rng, outputs=8)
     for kind in (AxisType.Auto, AxisType.Explicit):

@@ -55,6 +55,15 @@ def residual_tree(owner: str, residual: Any, params: Tree) -> Tree:
     )
 
 
+def _by_name(tree: Tree) -> dict[tuple[str, ...], Any]:
+    """NNX keeps each array under a "value", which its pure dicts leave out."""
+
+    def bare(path: tuple[str, ...]) -> tuple[str, ...]:
+        return bare(path[:-1]) if path[-1:] == ("value",) else path
+
+    return {bare(path): leaf for path, leaf in by_path(tree).items()}
+
+
 def refit(
     owner: str, name: str, saved: Tree, by_worker: bool, wanted: Tree, workers: int | None
 ) -> Tree:
@@ -67,7 +76,7 @@ def refit(
         wanted: The shapes and dtypes that one worker has.
         workers: The length of the results' first axis, or None if they have none.
     """
-    found, needed = by_path(saved), by_path(wanted)
+    found, needed = _by_name(saved), _by_name(wanted)
     advice = "Use the model and the optimiser that it was saved with."
     if odd := sorted(found.keys() ^ needed.keys()):
         what = "lacks" if odd[0] in needed else "has an unexpected"

@@ -14,7 +14,7 @@ from jaxops._src.arguments import as_int
 from jaxops._src.compression import adoption
 from jaxops._src.compression.codecs import Bitmap, Threshold, check_codec
 from jaxops._src.compression.exchange import Link, Metrics, send_scaled, send_updates, send_whole
-from jaxops._src.compression.mean import mean_over_workers
+from jaxops._src.compression.mean import mean_of_figures, mean_over_workers
 from jaxops._src.compression.objective import Objective, agreed, changed, mean_if_scalars
 from jaxops._src.compression.optimizers import as_optimizer, mean_objective, watches_for_plateaus
 from jaxops._src.compression.trees import (
@@ -149,7 +149,7 @@ class DataParallel:
 
         def on_worker(params: Tree, model_state: Tree, state: Any, batch: Tree) -> Any:
             loss, grads, changes, aux = objective.evaluate(params, model_state, batch)
-            mean_loss, changes = mean_over_workers(loss, axis), agreed(changes, axis)
+            mean_loss, changes = mean_of_figures(loss, axis), agreed(changes, axis)
 
             def own_loss(params: Tree) -> Array:
                 return objective.loss(params, model_state, batch)
@@ -306,8 +306,8 @@ class DataParallel:
         grads, residual, metrics = self._workers.on_shards(
             self._send_gradients, grads, state.residual, may_step, state.step
         )
-        updates, optimizer = self._optimizer.update(
-            grads, state.optimizer, params, **{"grad": grads, **extra_args}
+        updates, optimizer = self._workers.optimize(
+            self._optimizer, grads, state.optimizer, params, extra_args
         )
         if self._codec is None:
             metrics["finite"] &= all_finite(updates)
@@ -336,8 +336,8 @@ class DataParallel:
     ) -> tuple[Tree, DataParallelState, Metrics]:
         assert self._codec is not None
         own = as_varying(params, self._workers.axis)
-        updates, optimizer = self._optimizer.update(
-            grads, state.optimizer, own, **{"grad": grads, **extra_args}
+        updates, optimizer = self._workers.optimize(
+            self._optimizer, grads, state.optimizer, own, extra_args
         )
         updates = jax.tree.map(lambda x: x.astype(jnp.float32), updates)
         mean, residual, metrics, threshold = self._workers.on_shards(

@@ -23,10 +23,12 @@ from jaxops._src.compression.trees import (
     by_path,
     cast_like,
     float32_zeros,
+    rebuilt_like,
     select,
     stepped,
     with_worker_axis,
     without_worker_axis,
+    zero_unless,
 )
 from jaxops._src.compression.workers import Workers, check_fits_a_message
 
@@ -123,8 +125,8 @@ class LocalSteps:
 
         def on_worker(params: Tree, model_state: Tree, state: Any, batch: Tree) -> Any:
             state = _each_workers(without_worker_axis, state)
-            if state.model_state is None:
-                state = state._replace(model_state=model_state)
+            kept = rebuilt_like(model_state, state.model_state)
+            state = state._replace(model_state=model_state if kept is None else kept)
             is_first = state.step % self._every == 0
             own_model_state = select(is_first, model_state, state.model_state)
             own = stepped(params, state.change)
@@ -137,10 +139,11 @@ class LocalSteps:
                 value=loss,
                 value_fn=lambda params: objective.loss(params, own_model_state, batch),
             )
-            finite = all_finite((grads, updates, changes))
+            change = stepped(state.change, updates)
+            finite = all_finite((grads, change, changes))
             inner, change, own_model_state = select(
                 finite,
-                (inner, stepped(state.change, updates), changed(own_model_state, changes)),
+                (inner, change, changed(own_model_state, changes)),
                 (state.inner, state.change, own_model_state),
             )
             state = state._replace(
@@ -185,10 +188,12 @@ class LocalSteps:
             saved_state: That of a `LocalSteps`, or a dict of its fields. It may also be that of a
                 `DataParallel` that sent whole gradients or updates, whose optimiser is `inner`.
             params: The parameters that it was saved with.
-            model_state: The model state that it was saved with, if there is one.
+            model_state: The model state that it was saved with, as for `init`.
         """
         self._check_params(params)
         saved = adoption.fields_of(_OWNER, saved_state, LocalStepsState, DataParallelState)
+        if model_state is None and isinstance(saved, LocalStepsState):
+            model_state = jax.eval_shape(without_worker_axis, saved.model_state)
         wanted = jax.eval_shape(self._first_state, params, model_state)
 
         def refit(name: str, tree: Tree, by_worker: bool = True, like: Tree = None) -> Tree:
@@ -241,7 +246,12 @@ class LocalSteps:
     def _meet(
         self, params: Tree, state: LocalStepsState, loss: Array, was_finite: Array
     ) -> tuple[Tree, LocalStepsState, Metrics]:
-        link, may_send = Link(self._workers.axis), jnp.bool_(True)
+        """If the outer step can't be taken, the changes wait for the next."""
+        link = Link(self._workers.axis)
+        counts = was_finite & jnp.isfinite(loss)
+        sums = zero_unless(counts, loss.astype(compute_dtype(loss.dtype))), jnp.float32(counts)
+        total, share = mean_over_workers(sums, link.axis)
+        loss, may_send = (total / share.astype(total.dtype)).astype(loss.dtype), share > 0
         if self._codec is None:
             mean, residual, metrics = send_whole(link, state.change, None, may_send)
         else:
@@ -250,7 +260,6 @@ class LocalSteps:
                 self._codec, link, state.change, state.residual, may_send, turn
             )
         grads = cast_like(params, jax.tree.map(jnp.negative, mean))
-        loss = mean_over_workers(loss, link.axis)
         updates, outer = self._outer.update(grads, state.outer, params, grad=grads, value=loss)
         finite = metrics["finite"] & all_finite(updates)
         after, outer, residual = select(
@@ -258,7 +267,7 @@ class LocalSteps:
             (stepped(params, updates), outer, residual),
             (params, state.outer, state.residual),
         )
-        change = jax.tree.map(jnp.zeros_like, state.change)
+        change = zero_unless(~finite, state.change)
         metrics |= {"loss": loss, "finite": finite & link.everywhere(was_finite)}
         return after, state._replace(outer=outer, change=change, residual=residual), metrics
 

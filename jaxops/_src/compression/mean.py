@@ -44,6 +44,12 @@ def mean_over_workers(tree: Any, axis: str) -> Any:
     return jax.tree.unflatten(structure, [means[i] for i in range(len(leaves))])
 
 
+def mean_of_figures(tree: Any, axis: str) -> Any:
+    """For small arrays. XLA aborts on a sum of bfloat16 where only some mesh axes are manual."""
+    wide = jax.tree.map(lambda x: jnp.float32(x) if x.dtype == jnp.bfloat16 else x, tree)
+    return jax.tree.map(lambda x, mean: mean.astype(x.dtype), tree, mean_over_workers(wide, axis))
+
+
 def _scaled_mean(x: Array, axis: str) -> Array:
     if not jnp.issubdtype(jnp.result_type(x), jnp.floating):
         return lax.pmean(x, axis)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops._src.arguments import as_int, compute_dtype
-from jaxops._src.compression.mean import mean_of_rows, mean_over_workers
-from jaxops._src.compression.trees import Tree, cast_like, is_float, is_key
+from jaxops._src.compression.mean import mean_of_figures, mean_of_rows
+from jaxops._src.compression.trees import Path, Tree, by_path, cast_like, is_float, is_key
 
 
 class Evaluation(NamedTuple):
@@ -99,23 +99,30 @@ class Objective:
         # NNX changes its variables in place, so the loss gets containers of its own.
         loss, after = self._pair(self.loss_fn(params, jax.tree.unflatten(structure, before), batch))
         after, aux = self._pair(after) if self.has_aux else (after, None)
-        got: Any = jax.tree.structure(after)
-        if got != structure:
+        found, paths = by_path(after), by_path(model_state)
+        if found.keys() != paths.keys():
             raise TypeError(
                 f"{self.owner}: loss_fn must return a model state of the structure that it got, "
-                f"{structure!s:.300}, got {got!s:.300}"
+                f"{structure!s:.300}, got {jax.tree.structure(after)!s:.300}"
             )
-        changes = []
-        for (path, new), old in zip(jax.tree.leaves_with_path(after), before, strict=True):
-            if jnp.shape(new) != old.shape:
-                raise ValueError(
-                    f"{self.owner}: loss_fn must keep the shape of model_state"
-                    f"{jax.tree_util.keystr(path)}, {old.shape}, got {jnp.shape(new)}"
-                )
-            changes.append(
-                None if new is old else new if is_key(old) else jnp.asarray(new, old.dtype)
-            )
+        pairs = zip(paths, before, strict=True)
+        changes = [self._change(path, old, found[path]) for path, old in pairs]
         return loss, (changes, aux)
+
+    def _change(self, path: Path, old: Array, new: Any) -> Array | None:
+        if new is old:
+            return None
+        if jnp.shape(new) != old.shape:
+            raise ValueError(
+                f"{self.owner}: loss_fn must keep the shape of the model state's "
+                f"{'/'.join(path)!r}, {old.shape}, got {jnp.shape(new)}"
+            )
+        new, sharding = (
+            new if is_key(old) else jnp.asarray(new, old.dtype),
+            jax.typeof(old).sharding,
+        )
+        # Under explicit axes, a statistic of sharded values has their sharding.
+        return jax.sharding.reshard(new, sharding) if sharding.mesh.explicit_axes else new
 
     def _pair(self, result: Any) -> Any:
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -141,7 +148,7 @@ def agreed(changes: list[Array | None], axis: str) -> list[Array | None]:
         own = jnp.where(lax.axis_index(axis) == 0, x, jnp.zeros_like(x))
         return lax.psum(own, axis).astype(x.dtype)
 
-    return jax.tree.map(lambda x: mean_over_workers(x, axis) if is_float(x) else first(x), changes)
+    return jax.tree.map(lambda x: mean_of_figures(x, axis) if is_float(x) else first(x), changes)
 
 
 def mean_if_scalars(stacked: Array) -> Array:

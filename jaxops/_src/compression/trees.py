@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxops._src.arguments import compute_dtype
+
 Tree: TypeAlias = Any
 Path: TypeAlias = tuple[str, ...]
 
@@ -29,7 +31,12 @@ def cast_like(model: Tree, tree: Tree) -> Tree:
 
 
 def stepped(params: Tree, updates: Tree) -> Tree:
-    return cast_like(params, jax.tree.map(jnp.add, params, updates))
+    def add(x: Array, update: Array) -> Array:
+        dtypes = {x.dtype, jnp.result_type(update)}
+        wide = x.dtype if len(dtypes) == 1 else max(map(compute_dtype, dtypes))
+        return (x.astype(wide) + jnp.asarray(update, wide)).astype(x.dtype)
+
+    return jax.tree.map(add, params, updates)
 
 
 def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
@@ -76,3 +83,11 @@ def by_path(tree: Tree) -> dict[Path, Any]:
         tuple(jax.tree_util.keystr((key,), simple=True) for key in path): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def rebuilt_like(model: Tree, tree: Tree) -> Tree:
+    """The leaves of `tree` in the containers of `model`, or None if their paths differ."""
+    found, paths = by_path(tree), by_path(model)
+    if found.keys() != paths.keys():
+        return None
+    return jax.tree.unflatten(jax.tree.structure(model), [found[path] for path in paths])

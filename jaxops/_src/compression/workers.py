@@ -206,6 +206,19 @@ class Workers:
             structure, map(place, leaves, self._spec_parts(params, tree, over_workers))
         )
 
+    def optimize(self, optimizer: Any, grads: Tree, state: Tree, params: Tree, extra: Any) -> Any:
+        """The optimiser's `update`, inside `map`. Many optimisers fail on explicit model axes."""
+
+        def update(grads: Tree, state: Tree, params: Tree) -> Any:
+            return optimizer.update(grads, state, params, **{"grad": grads, **extra})
+
+        if self.is_sharded and (axes := set(self._others) & set(self.mesh.explicit_axes)):
+            specs = jax.tree.map(lambda x: jax.typeof(x).sharding.spec, (grads, state))
+            return jax.sharding.auto_axes(update, axes=tuple(axes), out_sharding=specs)(
+                grads, state, params
+            )
+        return update(grads, state, params)
+
     def on_shards(
         self, send: Callable[..., Any], values: Tree, residual: Tree, *scalars: Array
     ) -> Any:
