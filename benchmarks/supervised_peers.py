@@ -1,4 +1,4 @@
-"""The supervised rows, as each peer would write them. docs/speed.md says how they differ."""
+"""The supervised rows, as each peer would write them. docs/speed-table.md says how they differ."""
 
 import functools
 import importlib

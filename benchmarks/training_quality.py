@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
@@ -50,6 +49,7 @@ class Problem(NamedTuple):
     steps: int
     settings: list[tuple[float, float]]
     decays: bool = True
+    in_one_call: bool = True
 
 
 def _stateless(
@@ -99,6 +99,7 @@ def images(folder: Path) -> Problem:
         train,
         1000,
         list(itertools.product([5e-3, 15e-3], [0.9, 0.5])),
+        in_one_call=False,  # On a CPU, XLA's convolutions are several times slower in a loop.
     )
 
 
@@ -106,25 +107,32 @@ def _runner(problem: Problem, exchange: Callable[..., Any]) -> Callable[..., tup
     """From a seed and settings to the score, and the mean bytes of a step. It compiles once."""
     mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), ("workers",))
 
-    @jax.jit
-    def train(variables: Any, examples: Any, key: Array, rate: Array, b1: Array) -> Any:
+    def trainer_at(rate: Any, b1: Any) -> Any:
         decay = optax.cosine_decay_schedule(1, problem.steps) if problem.decays else lambda _: 1
-        trainer = exchange(optax.adam(lambda step: rate * decay(step), b1), mesh=mesh)
-        step = trainer.train_step(problem.loss, has_state=True)
+        return exchange(optax.adam(lambda step: rate * decay(step), b1), mesh=mesh)
+
+    @jax.jit
+    def train(carried: Any, examples: Any, step_keys: Array, rate: Array, b1: Array) -> Any:
+        step = trainer_at(rate, b1).train_step(problem.loss, has_state=True)
 
         def one(carried: Any, key: Array) -> Any:
             keys = jax.random.split(key, BATCH + 1)
             chosen = jax.random.randint(keys[0], (BATCH,), 0, len(examples[0]))
             *carried, metrics = step(*carried, (*(x[chosen] for x in examples), keys[1:]))
-            return carried, jnp.float32(metrics["bytes_sent"])
+            return carried, metrics["bytes_sent"]
 
-        state = trainer.init(*variables[: 1 + isinstance(trainer, C.LocalSteps)])
-        carried, sent = jax.lax.scan(one, [*variables, state], jax.random.split(key, problem.steps))
-        return carried[:2], sent.mean()
+        return jax.lax.scan(one, carried, step_keys) if step_keys.ndim else one(carried, step_keys)
 
     def run(seed: int, rate: float, b1: float) -> tuple[float, float]:
-        arguments = problem.start(seed), problem.examples, jax.random.key(seed), rate, b1
-        variables, sent = jax.device_get(train(*arguments))
+        replicated = jax.NamedSharding(mesh, jax.P())
+        variables, examples = jax.device_put((problem.start(seed), problem.examples), replicated)
+        trainer, sent = trainer_at(rate, b1), 0.0
+        carried = [*variables, trainer.init(*variables[: 1 + isinstance(trainer, C.LocalSteps)])]
+        keys = jax.random.split(jax.random.key(seed), problem.steps)
+        for part in keys[None] if problem.in_one_call else keys:
+            carried, sizes = train(carried, examples, part, rate, b1)
+            sent += np.asarray(sizes).sum() / problem.steps
+        variables = jax.device_get(carried[:2])
         score = problem.score(*variables)
         print(f"seed {seed}, rate {rate}, b1 {b1}: {score:.4f}", file=sys.stderr, flush=True)
         return score, float(sent)

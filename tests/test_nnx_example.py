@@ -6,6 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+# Flax's NNX imports private parts of JAX, and so can lag behind its newest release.
+pytest.importorskip("flax.nnx", exc_type=ImportError)
 SCRIPT = Path(__file__).parents[1] / "examples" / "train_nnx.py"
 
 
