@@ -28,7 +28,9 @@ def pytest_addoption(parser):
 
 
 def _is_sweep_of_jnp(item):
-    return item.get_closest_marker("sweep") and item.callspec.params["backend"] == "jnp"
+    if not item.get_closest_marker("sweep"):
+        return False
+    return item.callspec.params.get("backend", "cuda" if ON_GPU else "jnp") == "jnp"
 
 
 @pytest.hookimpl(trylast=True)  # after -k

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.cases import CASES, REFUSALS
+from tests.cases import CASES, REFUSALS, each_structure
 from tests.support import assert_close, kernel_calls
 
 
@@ -46,14 +46,14 @@ def test_matches_the_oracle(case, backend, rng):
     assert np.asarray(compiled(*args)).tobytes() == np.asarray(compiled(*args)).tobytes()
 
 
-@each(CASES)
+@each_structure
 def test_empty_and_single_batches(case, backend, rng):
     for batch in (0, 1):
         args = case.arguments(rng, batch)
         check(case, case.function(*args), case.oracle(*args))
 
 
-@each(CASES)
+@each_structure
 def test_vmap_over_each_argument_alone_on_its_last_axis(case, backend, rng):
     stacks = stacked(case, rng, 3)
     for mapped in range(len(stacks)):
@@ -66,7 +66,7 @@ def test_vmap_over_each_argument_alone_on_its_last_axis(case, backend, rng):
             check(case, got[call], case.oracle(*one))
 
 
-@each(CASES)
+@each_structure
 def test_nested_and_partly_mapped_vmap(case, backend, rng):
     first, *rest = stacked(case, rng, 3)
     inner = jax.vmap(case.function)
@@ -77,7 +77,7 @@ def test_nested_and_partly_mapped_vmap(case, backend, rng):
         check(case, got[outer, call], case.oracle(firsts[call, outer], *(x[call] for x in rest)))
 
 
-@each(CASES)
+@each_structure
 def test_scan_of_checkpoint(case, backend, rng):
     stacks = stacked(case, rng, 2)
 
@@ -89,7 +89,7 @@ def test_scan_of_checkpoint(case, backend, rng):
         check(case, got[call], case.oracle(*(x[call] for x in stacks)))
 
 
-@each(CASES)
+@each_structure
 def test_export_with_a_symbolic_batch(case, backend, rng):
     (batch,) = jax.export.symbolic_shape("n")
 

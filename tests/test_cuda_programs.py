@@ -18,7 +18,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_shard
 import jaxops
 from jaxops import augment as A
 from jaxops import compression as C
-from tests.cases import CASES
+from tests.cases import CASES, each_structure
 from tests.cases.augment import standard_view
 from tests.cases.color import OPS
 from tests.cases.compression import formats
@@ -79,7 +79,7 @@ def test_lowers_to_one_custom_call(case, rng):
         assert kernel_calls(lower_for_cuda(case.function, *args)) == []
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@each_structure
 def test_compiles_for_four_gpus_with_no_collective(case, gpus, rng):
     for mode in modes_of(case):
         call = shard(case, mode, gpus, rng)
@@ -260,3 +260,15 @@ def test_a_training_step_runs_the_kernels_and_sends_only_messages(codec, name, g
     program = step.lower(params, jax.eval_shape(dp.init, params), batch).compile().as_text()
     assert kernel_calls(program) == [f"jaxops_encode_{name}", f"jaxops_decode_{name}"]
     assert 0 < max(collective_sizes(program)) <= 4 * (params.size // 16 + 5)
+
+
+@pytest.mark.parametrize("codec", [C.Bitmap(), C.Threshold(0.01)], ids=str)
+def test_gradients_of_sharded_parameters_are_sent_in_small_messages(codec, gpus):
+    mesh, spec = Mesh(np.reshape(gpus, (2, 2)), ("workers", "model")), jax.P(None, "model")
+    dp = C.DataParallel(optax.adam(1e-3), codec, mesh, compress="gradients", param_specs=spec)
+    params = jax.ShapeDtypeStruct((300, 400), "float32", sharding=NamedSharding(mesh, spec))
+    step = jax.jit(dp.train_step(lambda params, batch: jnp.tanh(batch @ params).mean()))
+    batch = jax.ShapeDtypeStruct((8, 300), "float32")
+    program = step.lower(params, jax.eval_shape(dp.init, params), batch).compile().as_text()
+    assert kernel_calls(program) == ["jaxops_encode_threshold"] * (codec != C.Bitmap())
+    assert 0 < max(collective_sizes(program)) <= params.size // 4 + 2 * 400

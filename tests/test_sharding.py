@@ -6,7 +6,7 @@ import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 import jaxops
-from tests.cases import CASES
+from tests.cases import each_structure
 from tests.oracles import color as oracle
 from tests.sharded import collective_results, modes_of, shard
 from tests.support import assert_close, random_image
@@ -14,7 +14,7 @@ from tests.support import assert_close, random_image
 DEVICES = jax.devices()[:4] if jax.device_count() >= 4 else jax.devices("cpu")
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@each_structure
 def test_batch_axes_stay_sharded(case, rng):
     for mode in modes_of(case):
         call = shard(case, mode, DEVICES, rng)
@@ -28,7 +28,7 @@ def test_batch_axes_stay_sharded(case, rng):
         assert_close(got, call.expected, tolerance=case.tolerance)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@each_structure
 def test_eager_calls_on_explicit_axes_need_no_mesh_to_be_set(case, rng):
     args = case.arguments(rng, 4)
     mesh = Mesh(np.array(DEVICES), ("batch",), axis_types=(AxisType.Explicit,))

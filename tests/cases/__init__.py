@@ -1,5 +1,9 @@
 """The table of cases. An op joins the contract suite by adding its rows here."""
 
+import re
+
+import pytest
+
 from tests.cases import (
     augment,
     color,
@@ -15,3 +19,18 @@ from tests.cases import (
 _FAMILIES = (color, one_hot, space_to_batch, scalar, compression, geometry, tone, augment, mixing)
 CASES = [case for family in _FAMILIES for case in family.CASES]
 REFUSALS = [refusal for family in _FAMILIES for refusal in family.REFUSALS]
+
+# These differ from another case only in their arithmetic, which no transformation touches.
+_REPEATS = re.compile(
+    r"scalar\.(?!add|clip|greater-|left_shift|matches|power-)\w+-\w+-over12$"
+    r"|jitter_(tf|fixed_order_\w+)-|jitter_torchvision-float32|hue-float32-channels0"
+)
+each_structure = pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(
+            case, id=case.name, marks=[pytest.mark.sweep] * bool(_REPEATS.match(case.name))
+        )
+        for case in CASES
+    ],
+)

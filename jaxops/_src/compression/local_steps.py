@@ -201,20 +201,14 @@ class LocalSteps:
             like = getattr(wanted, name) if like is None else like
             return adoption.refit(_OWNER, name, tree, by_worker, like, count)
 
-        zeros = refit(
-            "change", jax.tree.map(lambda x: np.zeros(np.shape(x), np.float32), params), False
-        )
+        one_workers = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), wanted.change)
+        zeros = refit("change", one_workers, False)
         if isinstance(saved, DataParallelState):
             by_worker, residual = saved_residual(_OWNER, saved, params, "updates")
-            step, inner = (
-                refit("step", saved.step, by_worker),
-                refit("inner", saved.optimizer, by_worker),
-            )
-            outer, change, own_model_state = (
-                refit("outer", self._outer.init(params), False),
-                zeros,
-                None,
-            )
+            step = refit("step", saved.step, by_worker)
+            outer = refit("outer", self._outer.init(params), False)
+            inner = refit("inner", saved.optimizer, by_worker)
+            change, own_model_state = zeros, None
         else:
             step, outer = refit("step", saved.step, False), refit("outer", saved.outer, False)
             inner, change = refit("inner", saved.inner), refit("change", saved.change)
