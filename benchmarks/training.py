@@ -28,9 +28,9 @@ RUNS = {
     "dense": "--exchanges=dense",
     "gradients, bitmap": "--exchanges=bitmap",
     "gradients, 1%": "--exchanges=threshold",
-    "local steps": "--exchanges=local --learning-rate=0.0028",
+    "local steps": "--exchanges=local --learning-rate=0.002",
     "updates, bitmap": "--exchanges=bitmap --compress=updates --learning-rate=0.008",
-    "updates, 1%": "--exchanges=threshold --compress=updates --learning-rate=0.008",
+    "updates, 1%": "--exchanges=threshold --compress=updates --learning-rate=0.011",
 }
 # A new network namespace has a loopback of its own, so the machine's interfaces stay as they are.
 SLOW_LINK = [
