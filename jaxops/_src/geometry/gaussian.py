@@ -12,6 +12,8 @@ from jaxops._src.geometry.window import fold
 
 MAX_FUSED_RADIUS = 16
 _SMALLEST_SIGMA = 0.02  # Below this, the weights beside the centre are 0 even in float64.
+# Older CPU compilers fuse across barriers, and keep images for each unrolled tap of a derivative.
+_SLOPES_LOOP = jax.__version_info__ < (0, 11, 2)
 
 
 def _weights(sigma: Array, radius: int, reach: Array | None) -> Array:
@@ -22,7 +24,7 @@ def _weights(sigma: Array, radius: int, reach: Array | None) -> Array:
     return weights / weights.sum()
 
 
-def _convolve(values: Array, weights: Array, axis: int, edge: str) -> Array:
+def _convolve(values: Array, weights: Array, axis: int, edge: str, loops: bool = False) -> Array:
     size, radius = values.shape[axis], len(weights) // 2
     if edge == "constant" or (isinstance(size, int) and radius < size):
         widths = [(radius, radius) if i == axis else (0, 0) for i in range(3)]
@@ -33,7 +35,7 @@ def _convolve(values: Array, weights: Array, axis: int, edge: str) -> Array:
     # XLA would fuse what makes these into every tap, and take a minute over it on a GPU.
     padded, weights = lax.optimization_barrier(padded), lax.optimization_barrier(weights)
 
-    if radius <= MAX_FUSED_RADIUS:
+    if radius <= (2 if loops else MAX_FUSED_RADIUS):
         # Weighing before slicing gives a transpose that XLA makes one loop of.
         taps = (
             lax.slice_in_dim(w * padded, at, at + size, 1, axis) for at, w in enumerate(weights)
@@ -44,7 +46,8 @@ def _convolve(values: Array, weights: Array, axis: int, edge: str) -> Array:
         return weights[at] * lax.dynamic_slice_in_dim(padded, at, size, axis)
 
     later = jnp.arange(1, 2 * radius + 1, dtype=jnp.int32)
-    return lax.scan(lambda sums, at: (sums + tap(at), None), tap(0), later, unroll=8)[0]
+    unroll = 2 if loops else 8
+    return lax.scan(lambda sums, at: (sums + tap(at), None), tap(0), later, unroll=unroll)[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4, 5))
@@ -65,9 +68,9 @@ def _blur_along_jvp(
     )
     parts = []
     if not isinstance(d_values, SymbolicZero):
-        parts.append(_convolve(d_values, weights, axis, edge))
+        parts.append(_convolve(d_values, weights, axis, edge, _SLOPES_LOOP))
     if not isinstance(d_sigma, SymbolicZero):
-        parts.append(_convolve(values, slopes, axis, edge) * d_sigma)
+        parts.append(_convolve(values, slopes, axis, edge, _SLOPES_LOOP) * d_sigma)
     return _blur_along(*primals, radius, axis, edge), functools.reduce(jnp.add, parts)
 
 
