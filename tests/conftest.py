@@ -20,11 +20,13 @@ ON_GPU = jax.default_backend() == "gpu"
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sweep: for the kernels; jnp runs it only with --sweep")
+    config.addinivalue_line("markers", "long(keep=0): --quick runs only this many of its cases")
 
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run only this many cases of each test")
     parser.addoption("--sweep", action="store_true", help="run the kernels' sweeps on jnp too")
+    parser.addoption("--quick", action="store_true", help="cut the tests marked long short")
 
 
 def _is_sweep_of_jnp(item):
@@ -33,21 +35,32 @@ def _is_sweep_of_jnp(item):
     return item.callspec.params.get("backend", "cuda" if ON_GPU else "jnp") == "jnp"
 
 
+def _thinned(items, most_cases):
+    """`most_cases(item)` evenly spread cases of each test, or all where that is None."""
+    by_test = collections.defaultdict(list)
+    for item in items:
+        by_test[item.path, item.originalname, most_cases(item)].append(item)
+    chosen = {
+        cases[i]
+        for (*_, most), cases in by_test.items()
+        for i in np.linspace(0, len(cases) - 1, len(cases) if most is None else most, dtype=int)
+    }
+    return [item for item in items if item in chosen]
+
+
+def _quick_cases(item):
+    marker = item.get_closest_marker("long")
+    return marker and marker.kwargs.get("keep", 0)
+
+
 @pytest.hookimpl(trylast=True)  # after -k
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("sweep"):
         items[:] = [item for item in items if not _is_sweep_of_jnp(item)]
-    if not (most := config.getoption("cases")):
-        return
-    by_test = collections.defaultdict(list)
-    for item in items:
-        by_test[item.path, item.originalname].append(item)
-    chosen = {
-        cases[i]
-        for cases in by_test.values()
-        for i in np.linspace(0, len(cases) - 1, most, dtype=int)
-    }
-    items[:] = [item for item in items if item in chosen or item.get_closest_marker("every_case")]
+    if config.getoption("quick"):
+        items[:] = _thinned(items, _quick_cases)
+    if most := config.getoption("cases"):
+        items[:] = _thinned(items, lambda x: None if x.get_closest_marker("every_case") else most)
 
 
 def pytest_report_header():

@@ -43,6 +43,7 @@ def test_solarize_is_exact_on_levels_and_runs_on_either_side_of_a_blur(backend, 
     ],
     ids=lambda steps: "-".join(type(step).__name__ for step in steps),
 )
+@pytest.mark.long(keep=4)
 def test_the_padding_of_unequal_photos_never_shows(steps, backend, rng):
     sizes = np.int32([(30, 41), (1, 1), (2, 41), (30, 3), (17, 18), (23, 12)])
     images = random_image(rng, (len(sizes), 30, 41, 3))

@@ -61,6 +61,7 @@ def test_a_threshold_message_by_hand(backend):
 
 @each_format
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.long(keep=4)
 def test_round_trips_match_the_oracle(form, dtype, backend, rng):
     """The sizes straddle a word, a warp's share and a tile. Mapped, their rows are unaligned."""
 

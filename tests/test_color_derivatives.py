@@ -40,6 +40,7 @@ def test_a_neutral_parameter_gives_the_identity_at_kinks(neutral, differentiate,
 
 
 @pytest.mark.parametrize("name", OPS)
+@pytest.mark.long(keep=6)
 def test_derivatives_at_kinks_are_finite_and_those_of_the_cpu(name, backend, rng):
     op = OPS[name]
     parameters = op.parameters(rng, ())

@@ -237,6 +237,7 @@ def test_a_stored_export_with_a_symbolic_batch(expected, backend):
 
 
 @pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
+@pytest.mark.long(keep=2)
 def test_a_sharded_batch_needs_no_collective(mode, expected):
     kind = AxisType.Explicit if mode == "explicit" else AxisType.Auto
     mesh, spec = Mesh(np.array(jax.devices("cpu")), ("batch",), axis_types=(kind,)), jax.P("batch")

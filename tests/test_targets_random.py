@@ -67,6 +67,7 @@ def drawn_on_every_branch(view, inputs, sizes, rng):
 
 
 @each_seed(SEEDS, SEEDS_OF_JNP)
+@pytest.mark.long(keep=2)
 def test_images_and_targets_equal_their_steps_one_by_one(seed, backend, rng):
     view, inputs, sizes = pipeline_with_targets(seed)
     images = inputs["image"]
@@ -136,6 +137,7 @@ class Moving(SizeSteps):
 
 
 @each_seed(SEEDS // 2, SEEDS_OF_JNP // 2)
+@pytest.mark.long(keep=1)
 def test_a_shape_its_mask_its_box_and_its_centre_still_agree(seed, backend):
     rng = np.random.default_rng(seed)
     draw = Moving(rng, 3)

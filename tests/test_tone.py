@@ -160,6 +160,7 @@ def test_tone_steps_in_exclusive_branches_share_a_pass_and_have_gradients(backen
 
 @pytest.mark.parametrize(("channels", "count"), [(3, 1), (1, 3)])
 @pytest.mark.parametrize("channel_axis", [-1, -3])
+@pytest.mark.long(keep=1)
 def test_grayscale_changes_the_channels_within_a_pass(channels, count, channel_axis, backend, rng):
     middle = A.RandomChoice([A.RandomRotation(30, "bilinear"), A.GaussianBlur(5), A.Compose([])])
     steps = [A.RandomResizedCrop((33, 40)), A.ColorJitter(0.2, 0.2), A.Grayscale(count)]

@@ -5,11 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
 SCRIPT = Path(__file__).parents[1] / "examples" / "attack_digits.py"
 
 
+@pytest.mark.long
 def test_an_attack_through_the_pipeline_survives_it(tmp_path):
     run = subprocess.run([sys.executable, SCRIPT], capture_output=True, text=True, cwd=tmp_path)
     assert run.returncode == 0, run.stderr

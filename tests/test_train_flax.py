@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 SCRIPT = Path(__file__).parents[1] / "examples" / "train_flax.py"
@@ -26,6 +27,7 @@ def test_augmentation_teaches_the_network_to_read_shifted_digits(tmp_path):
     assert Image.open(tmp_path / "accuracy.png").width > 100
 
 
+@pytest.mark.long
 def test_a_folder_of_classes(tmp_path, rng):
     assert "two or more subfolders" in train(tmp_path, tmp_path).stderr
     for name, color in [("red", (200, 30, 30)), ("blue", (30, 30, 200))]:

@@ -16,6 +16,7 @@ CROP, FLIP = A.RandomResizedCrop((10, 12)), A.RandomHorizontalFlip()
 
 
 @pytest.mark.parametrize(("frames", "channel_axis"), [(3, -1), (1, -3)])
+@pytest.mark.long(keep=2)
 def test_each_frame_is_what_it_would_be_as_an_image(frames, channel_axis, backend, rng):
     steps = [CROP, FLIP, A.ColorJitter(0.4, 0.4), A.RandomErasing(value="random")]
     view = A.Compose(steps, dtype="float32", channel_axis=channel_axis)
@@ -62,6 +63,7 @@ OF_JNP = [("resized", 3), ("two passes", 1)]
         for channels in (3, 1)
     ],
 )
+@pytest.mark.long(keep=1)
 def test_views_are_their_pipelines_each_with_its_own_draws(name, channels, backend, rng):
     view, other = (A.Compose(steps, dtype="float32") for steps in (SHARED[name], [CROP]))
     views = A.MultiView([view, other, view, view])

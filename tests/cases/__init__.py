@@ -25,12 +25,15 @@ _REPEATS = re.compile(
     r"scalar\.(?!add|clip|greater-|left_shift|matches|power-)\w+-\w+-over12$"
     r"|jitter_(tf|fixed_order_\w+)-|jitter_torchvision-float32|hue-float32-channels0"
 )
+# These compile for long, and a quicker case takes their primitive through each transformation.
+_LONG = re.compile(r"augment-(policy|warp-or-blur)|resized_crop-bicubic|warp-bilinear|jitter_")
+
+
+def _marks(case):
+    patterns = [(_REPEATS, pytest.mark.sweep), (_LONG, pytest.mark.long)]
+    return [mark for pattern, mark in patterns if pattern.match(case.name)]
+
+
 each_structure = pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(
-            case, id=case.name, marks=[pytest.mark.sweep] * bool(_REPEATS.match(case.name))
-        )
-        for case in CASES
-    ],
+    "case", [pytest.param(case, id=case.name, marks=_marks(case)) for case in CASES]
 )
