@@ -70,13 +70,19 @@ def train(task: Task, exchange: str, options: argparse.Namespace) -> Run:
 
     trainer = make_trainer(exchange, task.optimizer(steps), mesh, options)
     params = place(task.initial_params(options.seed, options.width), jax.P())
-    state, start = trainer.init(params), 0
+    state, start, first_workers = trainer.init(params), 0, mesh.size
     checkpoints = options.checkpoints and Checkpoints(options.checkpoints / exchange)
     if checkpoints and checkpoints.last_step:
-        start, (params, saved) = checkpoints.last_step, checkpoints.restore(params)
+        model, saved = checkpoints.restore({"params": params, "first_workers": 0})
+        start, params, first_workers = (
+            checkpoints.last_step,
+            model["params"],
+            model["first_workers"],
+        )
         state = trainer.adopt(saved, params)
         if is_first:
-            print(f"{exchange} goes on from step {start}, with {mesh.size} workers", flush=True)
+            workers = f"{mesh.size} workers on the batches of {first_workers}"
+            print(f"{exchange} goes on from step {start}, with {workers}", flush=True)
     step = jax.jit(trainer.train_step(loss), donate_argnums=(0, 1))
 
     run = Run(f"threshold {options.density:g}" if exchange == "threshold" else exchange)
@@ -89,15 +95,20 @@ def train(task: Task, exchange: str, options: argparse.Namespace) -> Run:
         run.losses.append(test_loss)
         run.accuracies.append(accuracy)
 
-    batches = itertools.islice(task.batches(options.seed, mesh.size), start, None)
+    def shared_out(x: np.ndarray) -> np.ndarray:
+        """Repeats the first few examples, if the workers don't divide the batch."""
+        return np.resize(x, (len(x) + -len(x) % mesh.size, *x.shape[1:]))
+
+    # A run keeps the batches that it began with, so that it ends as well on fewer workers.
+    batches = itertools.islice(task.batches(options.seed, first_workers), start, None)
     for done in (progress := trange(start + 1, steps + 1, desc=run.name, disable=not is_first)):
-        batch = place(next(batches), jax.P("workers"))
+        batch = place(jax.tree.map(shared_out, next(batches)), jax.P("workers"))
         before = time.perf_counter()
         params, state, metrics = jax.block_until_ready(step(params, state, batch))
         seconds.append(time.perf_counter() - before)
         sent.append(int(metrics["bytes_sent"]))
         if checkpoints and (done % SAVE_EVERY == 0 or done == steps):
-            checkpoints.save(done, params, state)
+            checkpoints.save(done, {"params": params, "first_workers": first_workers}, state)
         if is_first and done < steps and (steps - done) % max(steps // CURVE_POINTS, 1) == 0:
             evaluate(done)
             progress.set_postfix_str(f"accuracy {run.accuracies[-1]:.1%}", refresh=False)

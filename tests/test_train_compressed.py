@@ -81,7 +81,7 @@ def test_when_a_worker_dies_the_rest_stop_and_go_on_from_a_checkpoint(tmp_path):
     assert workers[0].returncode != 0 and "died" in errors
 
     run = subprocess.run([*COMMAND, *flags], capture_output=True, text=True, cwd=tmp_path)
-    assert re.search("goes on from step [1-5]00, with 2 workers", run.stdout), run.stderr
+    assert re.search("step [1-5]00, with 2 workers on the batches of 3", run.stdout), run.stderr
     (resumed,) = json.loads((tmp_path / "runs.json").read_text())
     assert resumed["steps"][0] > 100 and resumed["losses"][-1] < 0.2
 

@@ -1,0 +1,38 @@
+"""Replicas in real processes, each with data of its own."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.replica import STEPS
+
+PROCESSES = 3  # With two, the order of a sum could not differ.
+
+
+@pytest.mark.long
+def test_they_hold_the_same_bits_after_every_step():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        coordinator = f"127.0.0.1:{free.getsockname()[1]}"
+    workers = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.replica", coordinator, str(PROCESSES), str(index)],
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=Path(__file__).parents[1],
+            env=os.environ | {"JAX_PLATFORMS": "cpu"},
+        )
+        for index in range(PROCESSES)
+    ]
+    try:
+        outputs = [worker.communicate(timeout=300)[0] for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    first, *others = (re.findall(r"digest (\w+ \w+)", output) for output in outputs)
+    assert len(set(first)) == 4 * STEPS
+    assert others == [first] * (PROCESSES - 1)
