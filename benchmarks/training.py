@@ -23,7 +23,7 @@ from jaxops import compression as C
 EXAMPLE = Path(__file__).parents[1] / "examples" / "train_compressed.py"
 LAYERS, WIDTH, BATCH = 24, 2048, 256
 MARGIN = 0.02
-# Each has the rate that training_quality.py finds best for it.
+# Those that want another rate than dense training have the one that training_quality.py finds.
 RUNS = {
     "dense": "--exchanges=dense",
     "gradients, bitmap": "--exchanges=bitmap",
