@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxops._src.geometry.sizes import MAX_SIDE
 
@@ -39,7 +40,7 @@ class Window(NamedTuple):
         zero, one, some = jnp.zeros_like(size), jnp.ones_like(size), jnp.maximum(size, 1)
         return cls(zero, one, size, zero, size, some, zero, one, zero, size)
 
-    def flipped(self, axes: Array, size: Any) -> Self:
+    def flipped(self, axes: ArrayLike, size: Any) -> Self:
         """`axes` has a bool for each. Here and below, `size` is that of the result so far."""
         return self._replace(
             first=jnp.where(axes, self._last(size), self.first),
