@@ -74,12 +74,8 @@ def train(task: Task, exchange: str, options: argparse.Namespace) -> Run:
     checkpoints = options.checkpoints and Checkpoints(options.checkpoints / exchange)
     if checkpoints and checkpoints.last_step:
         model, saved = checkpoints.restore({"params": params, "first_workers": 0})
-        start, params, first_workers = (
-            checkpoints.last_step,
-            model["params"],
-            model["first_workers"],
-        )
-        state = trainer.adopt(saved, params)
+        params, first_workers = model["params"], model["first_workers"]
+        state, start = trainer.adopt(saved, params), checkpoints.last_step
         if is_first:
             workers = f"{mesh.size} workers on the batches of {first_workers}"
             print(f"{exchange} goes on from step {start}, with {workers}", flush=True)

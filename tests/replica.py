@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from jaxops import compression as C
+from tests.training import as_bytes
 
 STEPS = 6
 
@@ -31,7 +32,7 @@ def print_digests(name, trainer, mesh):
         part = tuple(own.standard_normal((4, width), np.float32) for width in (20, 5))
         params, state, _ = step(params, state, jax.make_array_from_process_local_data(split, part))
         shared = [x for x in jax.tree.leaves((params, state)) if x.is_fully_replicated]
-        bits = b"".join(np.asarray(x.addressable_data(0)).tobytes() for x in shared)
+        bits = b"".join(as_bytes([x.addressable_data(0) for x in shared]))
         print("digest", name, hashlib.sha256(bits).hexdigest())
 
 

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import socket
 
 import jax
 import jax.numpy as jnp
@@ -80,6 +81,12 @@ def kernel_calls(program_text):
 
 def lower_for_cuda(function, *args):
     return jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def free_address():
+    """Where the coordinator of a test's processes can listen."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
 
 
 def need(module):

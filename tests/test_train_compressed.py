@@ -3,13 +3,14 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
+
+from tests.support import free_address
 
 COMMAND = [
     sys.executable,
@@ -48,8 +49,7 @@ def test_two_processes_train_and_report(tmp_path):
 
 
 def cluster(processes, *flags, cwd):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        flags += (f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--processes={processes}")
+    flags += (f"--coordinator={free_address()}", f"--processes={processes}")
     return [start(*flags, f"--process-id={i}", cwd=cwd) for i in range(processes)]
 
 
@@ -81,7 +81,8 @@ def test_when_a_worker_dies_the_rest_stop_and_go_on_from_a_checkpoint(tmp_path):
     assert workers[0].returncode != 0 and "died" in errors
 
     run = subprocess.run([*COMMAND, *flags], capture_output=True, text=True, cwd=tmp_path)
-    assert re.search("step [1-5]00, with 2 workers on the batches of 3", run.stdout), run.stderr
+    words = "goes on from step [1-5]00, with 2 workers on the batches of 3"
+    assert re.search(words, run.stdout), run.stderr
     (resumed,) = json.loads((tmp_path / "runs.json").read_text())
     assert resumed["steps"][0] > 100 and resumed["losses"][-1] < 0.2
 

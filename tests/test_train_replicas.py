@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,14 +9,14 @@ from pathlib import Path
 import pytest
 
 from tests.replica import STEPS
+from tests.support import free_address
 
 PROCESSES = 3  # With two, the order of a sum could not differ.
 
 
 @pytest.mark.long
 def test_they_hold_the_same_bits_after_every_step():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        coordinator = f"127.0.0.1:{free.getsockname()[1]}"
+    coordinator = free_address()
     workers = [
         subprocess.Popen(
             [sys.executable, "-m", "tests.replica", coordinator, str(PROCESSES), str(index)],
