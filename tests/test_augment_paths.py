@@ -221,6 +221,7 @@ def test_moves_before_and_after_a_warp(steps, form, backend, rng):
         )
     ),
 )
+@pytest.mark.long(keep=1)
 def test_branches(steps, form, backend, rng):
     run(steps, form, (45, 75), rng)
 

@@ -156,6 +156,7 @@ FILTERS = [*itertools.product(["bilinear", "bicubic"], [True, False]), ("nearest
     ],
     ids=lambda step: type(step).__name__,
 )
+@pytest.mark.long(keep=15)
 def test_each_step(step, photos, backend):
     uses_grey = isinstance(step, A.ColorJitter | A.RandomGrayscale)
     assert_close(*both(A.Compose([step]), photos), tolerance=COLOUR if uses_grey else GEOMETRY)
@@ -166,6 +167,7 @@ def test_each_step(step, photos, backend):
     [standard_view(), A.recipes.imagenet_eval(), A.recipes.cifar(), *A.recipes.dino()[1:3]],
     ids=["standard", "imagenet_eval", "cifar", "dino global", "dino local"],
 )
+@pytest.mark.long(keep=2)
 def test_whole_chains(view, photos, backend):
     assert_close(*both(view, photos), tolerance=COLOUR / min(STD))
 
@@ -179,6 +181,7 @@ def test_whole_chains(view, photos, backend):
     ],
     ids=["segmentation", "video", "zoom and crop"],
 )
+@pytest.mark.long(keep=1)
 def test_chains_that_draw_a_size(view, photos, backend):
     assert_close(*both(view, photos), tolerance=GEOMETRY / min(STD))
 
@@ -207,6 +210,7 @@ def test_a_chain_with_warps_and_a_choice(photos, backend):
     ],
     ids=lambda step: type(step).__name__,
 )
+@pytest.mark.long(keep=3)
 def test_each_warp(step, interpolation, photos, backend):
     view = A.Compose([dataclasses.replace(step, interpolation=interpolation)], dtype="float32")
     ours, theirs = both(view, photos)

@@ -37,6 +37,7 @@ def test_the_default_photos(tmp_path):
     assert len({cell.tobytes() for row in grid for cell in row}) == 24
 
 
+@pytest.mark.long
 def test_a_recipe_on_photos_of_unequal_sizes(tmp_path):
     colours = [(200, 90, 30), (20, 180, 220)]
     Image.new("RGB", (1500, 900), colours[0]).save(tmp_path / "large.png")

@@ -81,14 +81,14 @@ def random_pipeline(seed):
 
 
 @each_seed(TONE_SEEDS, TONE_SEEDS_OF_JNP)
-@pytest.mark.long(keep=2)
+@pytest.mark.long(keep=1)
 def test_random_pipelines_with_tones_equal_their_steps_one_by_one(seed, backend, rng):
     view, images = tone_pipeline(seed)
     check(view, images, params=on_every_branch(drawn(view, images), rng))
 
 
 @each_seed(SEEDS, SEEDS_OF_JNP)
-@pytest.mark.long(keep=3)
+@pytest.mark.long(keep=2)
 def test_random_pipelines_equal_their_steps_one_by_one(seed, backend, rng):
     view, images, sizes = random_pipeline(seed)
     check(view, images, params=on_every_branch(drawn(view, images, sizes), rng))

@@ -25,6 +25,7 @@ from tests.support import assert_close, random_image
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+@pytest.mark.long(keep=1)
 def test_one_key_for_a_sharded_batch(kind, rng):
     view, images = standard_view(9, 5), random_image(rng, (8, 12, 13, 3), "uint8")
     sharding = NamedSharding(Mesh(jax.devices("cpu"), ("n",), axis_types=(kind,)), jax.P("n"))

@@ -30,7 +30,7 @@ def test_the_oracle_agrees_with_colorsys(rng):
 
 @pytest.mark.parametrize("dtype", IMAGE_DTYPES)
 @pytest.mark.parametrize("name", OPS)
-@pytest.mark.long(keep=24)
+@pytest.mark.long(keep=14)
 def test_every_dtype_and_channel_axis(name, dtype, backend, rng):
     op = OPS[name]
     # Odd sizes put every image and plane at another alignment, and each spans several tiles.
@@ -115,7 +115,7 @@ def test_jitter_skips_wild_and_repeated_traced_entries(backend, rng):
 
 
 @pytest.mark.parametrize("delta", [0.0, 0.1, 0.5, -0.37])
-@pytest.mark.long(keep=2)
+@pytest.mark.long(keep=1)
 def test_hue_of_every_uint8_colour(delta, backend):
     colours = np.arange(2**24, dtype="<u4").view(np.uint8).reshape(256, -1, 4)[..., :3]
     got = np.asarray(jaxops.adjust_hue(colours, delta))

@@ -18,7 +18,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_shard
 import jaxops
 from jaxops import augment as A
 from jaxops import compression as C
-from tests.cases import CASES, each_structure
+from tests.cases import CASES, each_kernels_structure
 from tests.cases.augment import standard_view
 from tests.cases.color import OPS
 from tests.cases.compression import formats
@@ -79,7 +79,7 @@ def test_lowers_to_one_custom_call(case, rng):
         assert kernel_calls(lower_for_cuda(case.function, *args)) == []
 
 
-@each_structure
+@each_kernels_structure
 def test_compiles_for_four_gpus_with_no_collective(case, gpus, rng):
     for mode in modes_of(case):
         call = shard(case, mode, gpus, rng)

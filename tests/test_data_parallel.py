@@ -79,7 +79,7 @@ def test_a_step_applies_the_mean_of_the_oracles_messages(rng):
 
 @each_exchange
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
-@pytest.mark.long(keep=3)
+@pytest.mark.long(keep=2)
 def test_it_learns_and_replicas_keep_the_same_bits(kind, codec, rng):
     params, batch = problem(rng)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 200))
@@ -90,6 +90,7 @@ def test_it_learns_and_replicas_keep_the_same_bits(kind, codec, rng):
 
 
 @each_codec
+@pytest.mark.long
 def test_it_learns_on_the_default_device(codec, backend, rng):
     params, batch = problem(rng, inputs=30, outputs=1001)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 300))
@@ -113,6 +114,7 @@ def test_nothing_of_the_parameters_size_crosses_devices(codec, rng):
 
 
 @each_codec
+@pytest.mark.long(keep=1)
 def test_no_scale_needs_tuning(codec, rng):
     params, (x, y) = problem(rng)
     results = [
@@ -152,7 +154,7 @@ def test_a_few_gradients_among_zeros_get_through(codec):
 
 
 @each_exchange
-@pytest.mark.long(keep=2)
+@pytest.mark.long(keep=1)
 def test_a_restored_state_goes_on_bit_for_bit(codec, rng):
     params, batch = problem(rng)
     halfway = fit(optax.adam(0.1), codec, params, batch, 7)[:2]
@@ -280,7 +282,7 @@ def test_mixed_dtypes_and_odd_leaves(codec, rng):
     ],
     ids=["lion", "MultiSteps", "adafactor", "polyak", "lbfgs"],
 )
-@pytest.mark.long(keep=4)
+@pytest.mark.long(keep=2)
 def test_any_optimiser(optimizer, codec, rng):
     params, batch = problem(rng)
     trained = fit(optimizer, codec, params, batch, 60)[0]
@@ -328,7 +330,7 @@ def test_aux_is_averaged_or_stacked(rng):
 
 @each_exchange
 @pytest.mark.parametrize("check_vma", [True, False])
-@pytest.mark.long(keep=2)
+@pytest.mark.long(keep=1)
 def test_a_shard_map_of_ones_own_gives_the_same_steps(check_vma, codec, rng):
     params, batch = problem(rng)
     dp = C.DataParallel(optax.adam(0.1), codec, mesh_of())

@@ -43,7 +43,7 @@ def check_crop(image, boxes, size, channel_axis=-1, **how):
 
 
 @each_filter
-@pytest.mark.long(keep=3)
+@pytest.mark.long(keep=2)
 def test_boxes_inside_across_and_outside_the_edges(interpolation, antialias, backend, rng):
     boxes = np.int32(
         [
@@ -59,6 +59,7 @@ def test_boxes_inside_across_and_outside_the_edges(interpolation, antialias, bac
 
 
 @pytest.mark.parametrize(("axis", "antialias"), [(-1, True), (-3, True), (-1, False)])
+@pytest.mark.long(keep=1)
 def test_bytes_whose_rows_are_enlarged_or_nearly(axis, antialias, backend, rng):
     """The kernel has a way of its own for these. The columns are enlarged or much reduced."""
     heights = [1, 2, 5, 14, 21, 40, 41, 42, 43, 44]

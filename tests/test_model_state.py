@@ -41,6 +41,7 @@ def linen_loss(params, model_state, batch):
 @pytest.mark.parametrize(
     ("codec", "mode"), [(None, "updates"), (C.Bitmap(), "updates"), (C.Bitmap(), "gradients")]
 )
+@pytest.mark.long(keep=1)
 def test_linens_statistics_are_averaged_and_a_nan_in_a_microbatch_reaches_nothing(codec, mode, rng):
     _, (x, y) = problem(rng)
     keys = jax.random.split(jax.random.key(0), 2 * WORKERS)
@@ -92,6 +93,7 @@ def test_counters_and_keys_are_the_first_workers_and_what_is_unchanged_is_not_se
 
 
 @pytest.mark.parametrize("optimizer", [optax.adam(0.1), optax.lbfgs()], ids=["adam", "lbfgs"])
+@pytest.mark.long(keep=1)
 def test_microbatches_equal_one_batch(optimizer, rng):
     params, batch = problem(rng)
     dp = C.DataParallel(optimizer, None, mesh_of())

@@ -71,6 +71,7 @@ def run_each(step, cases, photos):
 @pytest.mark.parametrize(
     ("interpolation", "channels"), [("nearest", 3), ("bilinear", 3), ("nearest", 1)]
 )
+@pytest.mark.long(keep=2)
 def test_each_op_of_torchvision(interpolation, channels, photos, backend):
     theirs, photos = T.TrivialAugmentWide(), photos[..., :channels].copy()
     cases = []
@@ -100,6 +101,7 @@ def our_magnitude(name, argument):
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.long(keep=1)
 def test_each_op_of_timm(interpolation, photos, backend):
     step = A.RandAugment.from_timm("rand-n1-inc1", interpolation, np.divide(FILL, 255))
     random.seed(0)

@@ -144,6 +144,7 @@ def test_masks_keep_every_bit(dtype, backend, rng):
 
 
 @pytest.mark.parametrize("count", _some_of_jnp([0, 2, 3, 8, 17, 48, 100], [100]))
+@pytest.mark.long
 def test_any_number_of_instance_masks_in_either_layout(count, backend, rng):
     masks = random_values(rng, (3, 21, 30, count), "bool")
     for channel_axis, width in [(-1, 33), (-3, 33), (-3, 132)] if count else []:
@@ -222,6 +223,7 @@ def expected():
     return jax.device_get(VIEW(*_inputs(4)))
 
 
+@pytest.mark.long(keep=1)
 def test_vmap_over_single_images_with_strict_promotion(expected, backend):
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         _assert_same(jax.jit(jax.vmap(VIEW))(*_inputs(4)), expected)
@@ -237,7 +239,7 @@ def test_a_stored_export_with_a_symbolic_batch(expected, backend):
 
 
 @pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
-@pytest.mark.long(keep=2)
+@pytest.mark.long(keep=1)
 def test_a_sharded_batch_needs_no_collective(mode, expected):
     kind = AxisType.Explicit if mode == "explicit" else AxisType.Auto
     mesh, spec = Mesh(np.array(jax.devices("cpu")), ("batch",), axis_types=(kind,)), jax.P("batch")

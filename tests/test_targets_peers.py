@@ -78,6 +78,7 @@ CHAINS = [
 
 
 @pytest.mark.parametrize("steps", CHAINS, ids=lambda steps: type(steps[0]).__name__)
+@pytest.mark.long(keep=7)
 def test_boxes_and_masks(steps, backend, rng):
     view, masks = A.Compose(steps), np.uint8(rng.integers(9, size=(6, *SIZE)))
     corners = np.sort(rng.random((6, 20, 2, 2)), 2) * SIZE[::-1]

@@ -68,6 +68,7 @@ def test_a_cluster_stops_when_its_coordinator_dies(tmp_path):
     assert "died" in errors
 
 
+@pytest.mark.long
 def test_when_a_worker_dies_the_rest_stop_and_go_on_from_a_checkpoint(tmp_path):
     flags = ["--exchanges=bitmap", "--steps=600", "--checkpoints=saved", "--json=runs.json"]
     workers = cluster(3, *flags, cwd=tmp_path)

@@ -16,6 +16,7 @@ CROP, FLIP = A.RandomResizedCrop((10, 12)), A.RandomHorizontalFlip()
 
 
 @pytest.mark.parametrize(("frames", "channel_axis"), [(3, -1), (1, -3)])
+@pytest.mark.long(keep=2)
 def test_each_frame_is_what_it_would_be_as_an_image(frames, channel_axis, backend, rng):
     steps = [CROP, FLIP, A.ColorJitter(0.4, 0.4), A.RandomErasing(value="random")]
     view = A.Compose(steps, dtype="float32", channel_axis=channel_axis)
@@ -76,6 +77,7 @@ def test_views_are_their_pipelines_each_with_its_own_draws(name, channels, backe
         assert (result["mask"].data != expected["mask"].data).mean() < 0.01  # A warp has ties.
 
 
+@pytest.mark.long
 def test_one_key_draws_what_a_key_for_each_image_does(rng):
     views, sizes = A.MultiView([A.Compose([CROP])] * 18), np.array([[9, 9], [20, 7]])
     clips = A.Video(random_image(rng, (2, 2, 20, 23, 3)))

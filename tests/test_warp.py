@@ -125,6 +125,7 @@ FAR_AWAY = [
 
 @each_interpolation
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.long(keep=3)
 def test_singular_huge_and_nan_matrices(interpolation, dtype, backend, rng):
     tilted = matrices.tilted(rng, (35, 40))
     magnifying = [np.diag([x, x, 1]) @ oracle.shift(-3.5, -2.5) for x in (1e10, 1e30)]
@@ -169,6 +170,7 @@ def test_a_step_with_such_a_matrix_gives_its_fill(interpolation, backend, rng):
     ids=str,
 )
 @pytest.mark.parametrize("dtype", ["uint8", pytest.param("float32", marks=pytest.mark.sweep)])
+@pytest.mark.long(keep=2)
 def test_tiny_and_oblong_images(sides, size, interpolation, dtype, backend, rng):
     stretch = np.diag([size[1] / sides[1], size[0] / sides[0], 1])
     to_the_far_corner = oracle.shift(size[1] - sides[1], size[0] - sides[0])

@@ -27,13 +27,19 @@ _REPEATS = re.compile(
 )
 # These compile for long, and a quicker case takes their primitive through each transformation.
 _LONG = re.compile(r"augment-(policy|warp-or-blur)|resized_crop-bicubic|warp-bilinear|jitter_")
+# In jnp every pipeline compiles for long. The pipelines' own tests transform some too.
+_LONG_IN_JNP = re.compile(rf"{_LONG.pattern}|augment-")
 
 
-def _marks(case):
-    patterns = [(_REPEATS, pytest.mark.sweep), (_LONG, pytest.mark.long)]
-    return [mark for pattern, mark in patterns if pattern.match(case.name)]
+def _each_case(long):
+    def marks(case):
+        patterns = [(_REPEATS, pytest.mark.sweep), (long, pytest.mark.long)]
+        return [mark for pattern, mark in patterns if pattern.match(case.name)]
+
+    return pytest.mark.parametrize(
+        "case", [pytest.param(case, id=case.name, marks=marks(case)) for case in CASES]
+    )
 
 
-each_structure = pytest.mark.parametrize(
-    "case", [pytest.param(case, id=case.name, marks=_marks(case)) for case in CASES]
-)
+each_structure = _each_case(_LONG_IN_JNP)
+each_kernels_structure = _each_case(_LONG)
