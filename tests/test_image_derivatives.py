@@ -208,7 +208,6 @@ def test_padding_many_times_as_wide_as_the_image(sides, mode, backend, rng):
     check_gradients(view, images, drawn(view, images), rng)
 
 
-@pytest.mark.long(keep=1)
 def test_a_gradient_penalty(backend, rng):
     """Its gradient, in a critic's weights and in the images, needs second derivatives."""
     view = A.Compose([A.RandomResizedCrop(5), A.ColorJitter(contrast=0.5), A.RandomAffine(20)])

@@ -223,7 +223,6 @@ def expected():
     return jax.device_get(VIEW(*_inputs(4)))
 
 
-@pytest.mark.long(keep=1)
 def test_vmap_over_single_images_with_strict_promotion(expected, backend):
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         _assert_same(jax.jit(jax.vmap(VIEW))(*_inputs(4)), expected)
