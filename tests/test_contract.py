@@ -7,15 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.cases import CASES, REFUSALS, each_structure
+from tests.cases import CASES, REFUSALS, each, each_structure
 from tests.support import assert_close, kernel_calls
-
-
-def each(cases, long=()):
-    """Of the cases whose names start with one of `long`, --quick runs the first."""
-    mark = pytest.mark.long(keep=1)
-    marked = [pytest.param(case, marks=[mark] * case.name.startswith(long)) for case in cases]
-    return pytest.mark.parametrize("case", marked, ids=lambda case: case.name)
 
 
 def check(case, got, expected):
@@ -109,7 +102,10 @@ def test_export_with_a_symbolic_batch(case, backend, rng):
         check(case, exported.call(*args), case.oracle(*args))
 
 
-@each((case for case in CASES if case.differentiable), long=("jitter_", "scalar.igamma"))
+@each(
+    (case for case in CASES if case.differentiable),
+    (r"jitter_|scalar\.igamma", pytest.mark.long(keep=1)),
+)
 def test_derivatives_match_the_oracles_differences(case, backend, rng):
     args = case.arguments(rng, 2)
     point = [args[i].astype(np.float64) for i in case.differentiable]

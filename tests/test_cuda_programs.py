@@ -18,7 +18,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_shard
 import jaxops
 from jaxops import augment as A
 from jaxops import compression as C
-from tests.cases import CASES, each_kernels_structure
+from tests.cases import CASES, each, each_kernels_structure
 from tests.cases.augment import standard_view
 from tests.cases.color import OPS
 from tests.cases.compression import formats
@@ -71,7 +71,7 @@ def compile_for_one(gpus, function, *args):
     return jax.jit(function).lower(*placed).compile()
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@each(CASES)
 def test_lowers_to_one_custom_call(case, rng):
     args = case.arguments(rng, 2)
     assert kernel_calls(lower_for_cuda(case.function, *args)) == [case.target]

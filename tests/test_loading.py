@@ -13,9 +13,7 @@ from PIL import Image
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.every_case
 @pytest.mark.parametrize("loader", ["grain", "torch"])
-@pytest.mark.long(keep=1)
 def test_a_folder_trains_a_sharded_step_that_compiles_once(loader, tmp_path, rng):
     pytest.importorskip(loader)
     for i, size in enumerate(rng.integers(20, 700, (50, 2)).tolist()):

@@ -31,15 +31,14 @@ _LONG = re.compile(r"augment-(policy|warp-or-blur)|resized_crop-bicubic|warp-bil
 _LONG_IN_JNP = re.compile(rf"{_LONG.pattern}|augment-")
 
 
-def _each_case(long):
-    def marks(case):
-        patterns = [(_REPEATS, pytest.mark.sweep), (long, pytest.mark.long)]
-        return [mark for pattern, mark in patterns if pattern.match(case.name)]
+def each(cases, *marks):
+    """Runs a test on each case. `marks` pair a pattern with the mark for the names it matches."""
+    marked = [
+        pytest.param(case, marks=[mark for pattern, mark in marks if re.match(pattern, case.name)])
+        for case in cases
+    ]
+    return pytest.mark.parametrize("case", marked, ids=lambda case: case.name)
 
-    return pytest.mark.parametrize(
-        "case", [pytest.param(case, id=case.name, marks=marks(case)) for case in CASES]
-    )
 
-
-each_structure = _each_case(_LONG_IN_JNP)
-each_kernels_structure = _each_case(_LONG)
+each_structure = each(CASES, (_REPEATS, pytest.mark.sweep), (_LONG_IN_JNP, pytest.mark.long))
+each_kernels_structure = each(CASES, (_REPEATS, pytest.mark.sweep), (_LONG, pytest.mark.long))
