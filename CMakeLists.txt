@@ -8,8 +8,14 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static) # so that the module imports where there 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for newer cards.
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  set(ADDS_LOCAL_CARDS ON)
 endif()
 enable_language(CUDA)
+# The driver takes minutes over that PTX, so a newer card in this machine gets its own code.
+if(ADDS_LOCAL_CARDS AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.9)
+  list(FILTER CMAKE_CUDA_ARCHITECTURES_NATIVE INCLUDE REGEX "^1[0-9][0-9]-real$")
+  list(APPEND CMAKE_CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES_NATIVE})
+endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 

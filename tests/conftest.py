@@ -1,4 +1,3 @@
-import collections
 import os
 
 # Test workers share one GPU, so none may take most of its memory.
@@ -18,49 +17,13 @@ jax.config.update("jax_num_cpu_devices", 4)
 ON_GPU = jax.default_backend() == "gpu"
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "sweep: for the kernels; jnp runs it only with --sweep")
-    config.addinivalue_line("markers", "long(keep=0): --quick runs only this many of its cases")
+def pytest_collection_modifyitems(items):
+    """A test that needs a GPU is one of the kernels."""
 
+    def is_of_jnp(item):
+        return hasattr(item, "callspec") and item.callspec.params.get("backend") == "jnp"
 
-def pytest_addoption(parser):
-    parser.addoption("--cases", type=int, help="run only this many cases of each test")
-    parser.addoption("--sweep", action="store_true", help="run the kernels' sweeps on jnp too")
-    parser.addoption("--quick", action="store_true", help="cut the tests marked long short")
-
-
-def _is_sweep_of_jnp(item):
-    if not item.get_closest_marker("sweep"):
-        return False
-    return item.callspec.params.get("backend", "cuda" if ON_GPU else "jnp") == "jnp"
-
-
-def _thinned(items, most_cases):
-    """`most_cases(item)` evenly spread cases of each test, or all where that is None."""
-    by_test = collections.defaultdict(list)
-    for item in items:
-        by_test[item.path, item.originalname, most_cases(item)].append(item)
-    chosen = {
-        cases[i]
-        for (*_, most), cases in by_test.items()
-        for i in np.linspace(0, len(cases) - 1, len(cases) if most is None else most, dtype=int)
-    }
-    return [item for item in items if item in chosen]
-
-
-def _quick_cases(item):
-    marker = item.get_closest_marker("long")
-    return marker and marker.kwargs.get("keep", 0)
-
-
-@pytest.hookimpl(trylast=True)  # after -k
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("sweep"):
-        items[:] = [item for item in items if not _is_sweep_of_jnp(item)]
-    if config.getoption("quick"):
-        items[:] = _thinned(items, _quick_cases)
-    if most := config.getoption("cases"):
-        items[:] = _thinned(items, lambda x: None if x.get_closest_marker("every_case") else most)
+    items[:] = [x for x in items if not (x.get_closest_marker("gpu") and is_of_jnp(x))]
 
 
 def pytest_report_header():

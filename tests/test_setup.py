@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 SETUP = Path(__file__).parents[1] / "scripts" / "setup"
-pytestmark = pytest.mark.every_case
 
 NVIDIA_SMI = """#!/bin/sh
 case "$*" in
@@ -15,7 +14,7 @@ case "$*" in
   *) echo "That is not a valid field to query."; exit 2 ;;
 esac
 """
-PYTHON = '#!/bin/sh\necho "${JAXOPS_CUDA:-auto} $*"\n'
+PYTHON = '#!/bin/sh\necho "${JAXOPS_CUDA:-auto} $*"\necho "for $CUDAARCHS." >&2\n'
 
 
 @pytest.fixture
@@ -51,8 +50,8 @@ def installing(jax, mode):
         ("575.57.08, 9.0", "jax[cuda12]", "auto"),
         ("525.60.13, 5.2", "jax[cuda12]", "off"),
         ("525.60.13, 5.0", "jax", "off"),
-        ("520.61.05, 8.0", "jax", "auto"),
-        ("No devices were found", "jax", "auto"),
+        ("520.61.05, 8.0", "jax", "off"),
+        ("No devices were found", "jax", "off"),
     ],
 )
 def test_jax_suits_the_driver_and_every_card(setup, cards, jax, mode):
@@ -61,12 +60,18 @@ def test_jax_suits_the_driver_and_every_card(setup, cards, jax, mode):
     assert ("JAX will run on the CPU" in run.stderr) == (jax == "jax")
 
 
+def test_the_kernels_are_built_for_just_the_cards_that_can_run_them(setup):
+    cards = "\n".join(f"580.65.06, {capability}" for capability in (12.0, 7.5, 8.6, 12.0))
+    assert "for 120-real;86-real." in setup(cards).stderr
+    assert "for 90." in setup(cards, CUDAARCHS="90").stderr
+
+
 def test_a_driver_that_has_only_the_newer_field(setup):
     assert setup("620.70.06, 9.0", "kmd_version").stdout == installing("jax[cuda13]", "on")
 
 
 def test_a_driver_that_answers_no_query(setup):
-    assert setup("470.256.02, 7.5", field="").stdout == installing("jax", "auto")
+    assert setup("470.256.02, 7.5", field="").stdout == installing("jax", "off")
 
 
 @pytest.mark.parametrize(("capability", "mode"), [("9.0", "off"), ("7.5", "on")])
