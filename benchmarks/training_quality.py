@@ -29,13 +29,11 @@ WORKERS, BATCH = 4, 128
 SEEDS, TUNING_SEED = range(3), 3
 EXCHANGES: dict[str, Callable[..., Any]] = {
     "dense": functools.partial(C.DataParallel, codec=None),
-    "gradients, bitmap": functools.partial(C.DataParallel, codec=C.Bitmap(), compress="gradients"),
-    "gradients, 1%": functools.partial(
-        C.DataParallel, codec=C.Threshold(0.01), compress="gradients"
-    ),
+    "gradients, bitmap": functools.partial(C.DataParallel, codec=C.Bitmap()),
+    "gradients, 1%": functools.partial(C.DataParallel, codec=C.Threshold(0.01)),
     "local steps": training_tasks.local_steps,
-    "updates, bitmap": functools.partial(C.DataParallel, codec=C.Bitmap()),
-    "updates, 1%": functools.partial(C.DataParallel, codec=C.Threshold(0.01)),
+    "updates, bitmap": functools.partial(C.DataParallel, codec=C.Bitmap(), compress="updates"),
+    "updates, 1%": functools.partial(C.DataParallel, codec=C.Threshold(0.01), compress="updates"),
 }
 
 
@@ -140,12 +138,26 @@ def _runner(problem: Problem, exchange: Callable[..., Any]) -> Callable[..., tup
     return run
 
 
+def compare_momenta(problem: Problem) -> None:
+    """Prints, for each density and b1, the score over that of dense training with Adam's 0.9."""
+    (rate, usual), momenta = problem.settings[0], (0.9, 0.5, 0.0)
+    print(f"| codec | {' | '.join(f'b1={b1}' for b1 in momenta)} |\n|---|{'--:|' * len(momenta)}")
+    scores = {}
+    for codec in [None, C.Bitmap(), *map(C.Threshold, (0.1, 0.03, 0.01))]:
+        run = _runner(problem, functools.partial(C.DataParallel, codec=codec))
+        for b1 in momenta:
+            scores[codec, b1] = statistics.mean(run(seed, rate, b1)[0] for seed in SEEDS)
+        ratios = (f"{scores[codec, b1] / scores[None, usual]:.2f}" for b1 in momenta)
+        print(f"| `{codec}` | {' | '.join(ratios)} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.training_quality", description=__doc__
     )
     parser.add_argument("task", choices=["text", "regression", "images"])
     parser.add_argument("--only", nargs="+", choices=EXCHANGES, default=list(EXCHANGES))
+    parser.add_argument("--momenta", action="store_true", help="compare Adam's b1 by density")
     parser.add_argument(
         "--folder",
         type=Path,
@@ -159,6 +171,8 @@ def main() -> None:
         options.task
     ]()
 
+    if options.momenta:
+        return compare_momenta(problem)
     print("| exchange | bytes a step | rate | b1 | score | its seeds |\n|---|--:|--:|--:|--:|---|")
     for name in options.only:
         run, settings = _runner(problem, EXCHANGES[name]), problem.settings

@@ -112,7 +112,7 @@ def main() -> None:
 
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("workers",))
     adam = optax.adam(optax.cosine_decay_schedule(4e-3, options.steps))
-    dp = C.DataParallel(adam, C.Bitmap(), mesh, compress="gradients")
+    dp = C.DataParallel(adam, C.Bitmap(), mesh)
     graph, *variables = nnx.split(Network(nnx.Rngs(0)), nnx.Param, nnx.BatchStat)
     params, model_state = jax.device_put(variables, jax.NamedSharding(mesh, jax.P()))
     state, checkpoints = dp.init(params), Checkpoints(options.checkpoints)

@@ -48,7 +48,7 @@ def main(coordinator, processes, index):
     trainers = {
         "bitmap": C.DataParallel(adam, C.Bitmap(), mesh, compress="gradients", dense_steps=2),
         "threshold": C.DataParallel(adam, C.Threshold(0.1), mesh, compress="gradients"),
-        "updates": C.DataParallel(adam, C.Bitmap(), mesh),
+        "updates": C.DataParallel(adam, C.Bitmap(), mesh, compress="updates"),
         "local": C.LocalSteps(adam, optax.sgd(1.0, momentum=0.7), 2, C.Bitmap(), mesh),
     }
     for name, trainer in trainers.items():

@@ -3,6 +3,7 @@
 import pickle
 import re
 from fractions import Fraction
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import pytest
 from jax.sharding import AxisType, Mesh
 
 from jaxops import compression as C
+from tests import training
 from tests.oracles import compression as oracle
 from tests.sharded import collective_results, collective_sizes
 from tests.training import (
@@ -20,13 +22,15 @@ from tests.training import (
     assert_replicas_agree,
     each_codec,
     each_exchange,
-    fit,
     loss,
     mesh_of,
     problem,
     train,
 )
 
+# test_compressed_gradients.py has the other mode.
+fit = partial(training.fit, compress="updates")
+DataParallel = partial(C.DataParallel, compress="updates")
 # Only a tenfold fall counts as progress, so the rate is soon cut.
 ON_PLATEAU = optax.chain(optax.sgd(0.5), optax.contrib.reduce_on_plateau(0.5, patience=1, rtol=0.9))
 
@@ -79,7 +83,7 @@ def test_a_step_applies_the_mean_of_the_oracles_messages(rng):
 
 @each_exchange
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
-@pytest.mark.long(keep=2)
+@pytest.mark.slow
 def test_it_learns_and_replicas_keep_the_same_bits(kind, codec, rng):
     params, batch = problem(rng)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 200))
@@ -90,7 +94,7 @@ def test_it_learns_and_replicas_keep_the_same_bits(kind, codec, rng):
 
 
 @each_codec
-@pytest.mark.long
+@pytest.mark.slow
 def test_it_learns_on_the_default_device(codec, backend, rng):
     params, batch = problem(rng, inputs=30, outputs=1001)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 300))
@@ -103,7 +107,7 @@ def test_nothing_of_the_parameters_size_crosses_devices(codec, rng):
     params, batch = problem(rng, inputs=200, outputs=100)
 
     def sizes(codec):
-        dp = C.DataParallel(optax.adam(0.1), codec, mesh_of())
+        dp = DataParallel(optax.adam(0.1), codec, mesh_of())
         lowered = jax.jit(dp.train_step(loss)).lower(params, dp.init(params), batch)
         return sorted(collective_sizes(lowered.compile().as_text()))
 
@@ -114,7 +118,7 @@ def test_nothing_of_the_parameters_size_crosses_devices(codec, rng):
 
 
 @each_codec
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_no_scale_needs_tuning(codec, rng):
     params, (x, y) = problem(rng)
     results = [
@@ -154,12 +158,12 @@ def test_a_few_gradients_among_zeros_get_through(codec):
 
 
 @each_exchange
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_a_restored_state_goes_on_bit_for_bit(codec, rng):
     params, batch = problem(rng)
     halfway = fit(optax.adam(0.1), codec, params, batch, 7)[:2]
     restored = pickle.loads(pickle.dumps(jax.device_get(halfway)))
-    step = jax.jit(C.DataParallel(optax.adam(0.1), codec, mesh_of()).train_step(loss))
+    step = jax.jit(DataParallel(optax.adam(0.1), codec, mesh_of()).train_step(loss))
     expected = fit(optax.adam(0.1), codec, params, batch, 14)
     assert as_bytes(train(step, *restored, batch, 7)) == as_bytes(expected)
 
@@ -167,7 +171,7 @@ def test_a_restored_state_goes_on_bit_for_bit(codec, rng):
 @each_exchange
 def test_one_workers_nan_skips_the_step_on_all(codec, rng):
     params, (x, y) = problem(rng)
-    dp = C.DataParallel(optax.adam(0.1), codec, mesh_of())
+    dp = DataParallel(optax.adam(0.1), codec, mesh_of())
     step = jax.jit(dp.train_step(loss))
     *before, _ = train(step, params, dp.init(params), (x, y), 5)
     for poison in (np.nan, np.inf):
@@ -209,7 +213,7 @@ def test_dense_means_hold_over_the_whole_range(dtype, workers):
     large[:, 1], large[:, 2], large[-1, 3] = 40000, -info.max, -info.max
     large[:, 4] = least if dtype == "float16" else 1e-37
 
-    dp = C.DataParallel(seen_by_the_optimiser(), None, mesh_of(workers=workers))
+    dp = DataParallel(seen_by_the_optimiser(), None, mesh_of(workers=workers))
     step = jax.jit(dp.train_step(lambda p, b: (pull(p, b), b[0, 0]), has_aux=True))
     state = dp.init(zeros)
     for pulls in (large, small):
@@ -224,7 +228,7 @@ def test_dense_means_hold_over_the_whole_range(dtype, workers):
 
 def test_float16_gradients_travel_as_16_bits_and_are_rounded_once(rng):
     pulls, zeros = np.float16(rng.uniform(1, 9, (WORKERS, 1001))), np.zeros(1001, np.float16)
-    dp = C.DataParallel(optax.identity(), None, mesh_of(AxisType.Explicit))
+    dp = DataParallel(optax.identity(), None, mesh_of(AxisType.Explicit))
     args = zeros, dp.init(zeros), pulls
     step = jax.jit(dp.train_step(lambda p, b: jnp.float32(p @ b[0]))).lower(*args).compile()
     params, _, metrics = step(*args)
@@ -246,7 +250,7 @@ def test_messages_are_averaged_at_the_top_of_float32(codec):
 
 
 def test_float16_means_and_their_derivative_in_a_shard_map_of_ones_own():
-    dp, zeros = C.DataParallel(optax.identity(), None, mesh_of()), np.zeros(3, np.float16)
+    dp, zeros = DataParallel(optax.identity(), None, mesh_of()), np.zeros(3, np.float16)
     state, pulls = dp.init(zeros), np.full((WORKERS, 3), 40000, np.float16)
 
     @jax.shard_map(mesh=mesh_of(), in_specs=(jax.P("workers"), jax.P()), out_specs=jax.P())
@@ -282,7 +286,7 @@ def test_mixed_dtypes_and_odd_leaves(codec, rng):
     ],
     ids=["lion", "MultiSteps", "adafactor", "polyak", "lbfgs"],
 )
-@pytest.mark.long(keep=2)
+@pytest.mark.slow
 def test_any_optimiser(optimizer, codec, rng):
     params, batch = problem(rng)
     trained = fit(optimizer, codec, params, batch, 60)[0]
@@ -314,7 +318,7 @@ def test_workers_that_run_their_own_optimisers_meet_a_plateau_together():
 
 def test_aux_is_averaged_or_stacked(rng):
     params, (x, y) = problem(rng)
-    dp = C.DataParallel(optax.sgd(0.1), C.Bitmap(), mesh_of())
+    dp = DataParallel(optax.sgd(0.1), C.Bitmap(), mesh_of())
 
     def loss_and_aux(params, batch):
         x, y, keys = batch
@@ -330,10 +334,10 @@ def test_aux_is_averaged_or_stacked(rng):
 
 @each_exchange
 @pytest.mark.parametrize("check_vma", [True, False])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_a_shard_map_of_ones_own_gives_the_same_steps(check_vma, codec, rng):
     params, batch = problem(rng)
-    dp = C.DataParallel(optax.adam(0.1), codec, mesh_of())
+    dp = DataParallel(optax.adam(0.1), codec, mesh_of())
 
     @jax.jit
     @jax.shard_map(
@@ -363,7 +367,7 @@ def test_a_mesh_with_another_axis(rng):
 
 def test_bad_arguments_are_named(rng):
     (params, (x, y)), sgd, mesh = problem(rng), optax.sgd(0.1), mesh_of()
-    dp = C.DataParallel(sgd, C.Bitmap(), mesh)
+    dp = DataParallel(sgd, C.Bitmap(), mesh)
     step, state = dp.train_step(loss), dp.init(params)
     huge = jax.ShapeDtypeStruct((2**31,), "float32")
     for error, words, call in [
@@ -373,25 +377,25 @@ def test_bad_arguments_are_named(rng):
         (
             TypeError,
             "optimizer .* got <function adam",
-            lambda: C.DataParallel(optax.adam, None, mesh),
+            lambda: DataParallel(optax.adam, None, mesh),
         ),
-        (TypeError, "codec .* got <class", lambda: C.DataParallel(sgd, C.Bitmap, mesh)),
-        (TypeError, "mesh .* got 4", lambda: C.DataParallel(sgd, None, 4)),
-        (ValueError, "axis_name .*workers.* got 'x'", lambda: C.DataParallel(sgd, None, mesh, "x")),
+        (TypeError, "codec .* got <class", lambda: DataParallel(sgd, C.Bitmap, mesh)),
+        (TypeError, "mesh .* got 4", lambda: DataParallel(sgd, None, 4)),
+        (ValueError, "axis_name .*workers.* got 'x'", lambda: DataParallel(sgd, None, mesh, "x")),
         (
             ValueError,
             "compress .* got 'grads'",
-            lambda: C.DataParallel(sgd, None, mesh, compress="grads"),
+            lambda: DataParallel(sgd, None, mesh, compress="grads"),
         ),
         (
             ValueError,
             "dense_steps .* got -1",
-            lambda: C.DataParallel(sgd, None, mesh, dense_steps=-1),
+            lambda: DataParallel(sgd, None, mesh, dense_steps=-1),
         ),
         (
             ValueError,
             "needs compress='gradients'",
-            lambda: C.DataParallel(sgd, C.Bitmap(), mesh, dense_steps=1),
+            lambda: DataParallel(sgd, C.Bitmap(), mesh, dense_steps=1),
         ),
         (ValueError, "microbatches .* got 0", lambda: dp.train_step(loss, microbatches=0)),
         (

@@ -41,7 +41,7 @@ def linen_loss(params, model_state, batch):
 @pytest.mark.parametrize(
     ("codec", "mode"), [(None, "updates"), (C.Bitmap(), "updates"), (C.Bitmap(), "gradients")]
 )
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_linens_statistics_are_averaged_and_a_nan_in_a_microbatch_reaches_nothing(codec, mode, rng):
     _, (x, y) = problem(rng)
     keys = jax.random.split(jax.random.key(0), 2 * WORKERS)
@@ -93,7 +93,7 @@ def test_counters_and_keys_are_the_first_workers_and_what_is_unchanged_is_not_se
 
 
 @pytest.mark.parametrize("optimizer", [optax.adam(0.1), optax.lbfgs()], ids=["adam", "lbfgs"])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_microbatches_equal_one_batch(optimizer, rng):
     params, batch = problem(rng)
     dp = C.DataParallel(optimizer, None, mesh_of())
@@ -124,3 +124,30 @@ def test_a_loss_that_returns_another_state_is_named():
         step = dp.train_step(lambda p, s, _, result=result: result(p, s), has_state=True)
         with pytest.raises(error, match=words):
             jax.eval_shape(step, params, {"mean": params}, dp.init(params), np.zeros(4))
+
+
+@pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
+@pytest.mark.parametrize("kind", ["DataParallel", "LocalSteps"])
+def test_each_worker_draws_its_own_from_a_key_in_the_model_state(kind, make_key):
+    def loss(params, model_state, batch):
+        key, own = jax.jit(jax.random.split)(model_state["moving"])
+        draws = jnp.stack([jax.random.uniform(x) for x in (own, model_state["still"])])
+        after = {**model_state, "moving": key, "counts": model_state["counts"] + 1}
+        return params.sum(), (after, (draws, model_state["counts"]))
+
+    params, sgd = np.zeros(2, np.float32), optax.sgd(1.0)
+    model_state = {"moving": make_key(0), "still": make_key(1), "counts": np.uint32([3, 4])}
+    trainer = C.DataParallel(sgd, None, mesh_of())
+    if kind == "LocalSteps":
+        trainer = C.LocalSteps(sgd, sgd, 2, None, mesh_of())
+    state, step = trainer.init(params), jax.jit(trainer.train_step(loss, True, has_state=True))
+    seen = []
+    for done in range(2):
+        params, model_state, state, metrics = step(params, model_state, state, np.zeros(4))
+        draws, counts = metrics["aux"]
+        assert len(set(draws[:, 1].tolist())) == 4 and counts.tolist() == [[3 + done, 4 + done]] * 4
+        seen += draws[:, 0].tolist()
+    assert len(set(seen)) == 8
+    words = {name: jax.random.key_data(model_state[name]) for name in ("moving", "still")}
+    assert_replicas_agree(words)
+    assert words["still"].tolist() == [0, 1]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxops._src.compression.codecs import Bitmap, Threshold, check_codec
 from jaxops._src.compression.exchange import Link, send_scaled, send_whole
@@ -15,7 +15,12 @@ from jaxops._src.compression.trees import (
     without_worker_axis,
     zero_unless,
 )
-from jaxops._src.compression.workers import as_varying, check_fits_a_message, checked_size
+from jaxops._src.compression.workers import (
+    as_varying,
+    check_fits_a_message,
+    check_own_gradients,
+    checked_size,
+)
 
 
 class AllMeanState(NamedTuple):
@@ -65,7 +70,7 @@ def all_mean(codec: Bitmap | Threshold | None, axis_name: str = "workers") -> An
                 f"all_mean: the state must be one worker's, got a step of shape "
                 f"{jnp.shape(state.step)}. Map it with P({axis_name!r})."
             )
-        _check_own(grads, axis_name)
+        check_own_gradients("all_mean", grads, axis_name, "")
         step, residual = without_worker_axis(state)
         link, may_send = Link(axis_name), jnp.bool_(True)
         if codec is None:
@@ -77,15 +82,3 @@ def all_mean(codec: Bitmap | Threshold | None, axis_name: str = "workers") -> An
         return mean, with_worker_axis(AllMeanState(step, residual))
 
     return optax.GradientTransformation(init, update)
-
-
-def _check_own(grads: Tree, axis: str) -> None:
-    def varies(x: Array) -> bool:
-        return axis in jax.typeof(x).manual_axis_type.varying
-
-    is_tracked = varies(lax.axis_index(axis))
-    if is_tracked and not any(map(varies, jax.tree.leaves(grads))):
-        raise ValueError(
-            f"all_mean: the gradients must be each worker's own, but jax.grad has summed them "
-            f"over the link. Take them at jax.lax.pcast(params, {axis!r}, to='varying')."
-        )

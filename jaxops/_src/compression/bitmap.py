@@ -100,7 +100,7 @@ def _decode(target: Array, messages: Array) -> list[Array]:
 
 
 def _kernel_call(*_: Any, **static: Any) -> KernelCall:
-    return KernelCall()
+    return KernelCall(shares=True)
 
 
 encode_bitmap_p = Op(

@@ -28,7 +28,19 @@ from jaxops._src.compression.trees import (
     without_worker_axis,
     zero_unless,
 )
-from jaxops._src.compression.workers import Workers, as_varying, check_fits_a_message
+from jaxops._src.compression.weights import (
+    check_weight,
+    share_among_workers,
+    weight_of,
+    weighted,
+    with_weighted_scalars,
+)
+from jaxops._src.compression.workers import (
+    Workers,
+    as_varying,
+    check_fits_a_message,
+    check_own_gradients,
+)
 
 _OWNER = "DataParallel"
 _GATHERING_ADVICE = "Pass param_specs to keep them sharded."
@@ -59,8 +71,8 @@ class DataParallel:
     """Trains parameters on a batch that is split over a mesh axis.
 
     With a codec, each worker adds its gradient or its update to a residual, and sends what the
-    codec takes from that. All workers use the mean of the messages. If any worker's gradient is
-    not finite, all of them skip the step.
+    codec takes from that. All workers use the mean of the messages. If a loss, a gradient or an
+    update is not finite, all of them skip the step.
 
     Args:
         optimizer: An optax transformation.
@@ -69,8 +81,8 @@ class DataParallel:
         axis_name: The axis that the batch is split over.
         compress: With "gradients", all workers run one optimiser on the mean of the messages, which
             ends closest to dense training. With "updates", each runs its own and sends the result,
-            which stands higher learning rates. Those updates must be steps, not the way from the
-            parameters to a target, as those of `cocob` and `mechanize` are.
+            which stands higher learning rates, but caps the very largest updates. Those must be
+            steps, not the way from the parameters to a target, as those of `cocob` are.
         dense_steps: With "gradients", how many of the first steps send them whole.
         param_specs: A `PartitionSpec` over the mesh's other axes for each parameter. They,
             the optimiser's state and the residual stay sharded so.
@@ -86,7 +98,7 @@ class DataParallel:
         mesh: Mesh,
         axis_name: str = "workers",
         *,
-        compress: Literal["updates", "gradients"] = "updates",
+        compress: Literal["updates", "gradients"] = "gradients",
         dense_steps: int = 0,
         param_specs: Tree = None,
     ) -> None:
@@ -128,6 +140,7 @@ class DataParallel:
         *,
         has_state: bool = False,
         microbatches: int = 1,
+        weight: Callable[[Tree], Any] | None = None,
     ) -> Callable[..., Any]:
         """Makes `step(params, state, batch) -> (params, state, metrics)`, to be jitted.
 
@@ -143,16 +156,21 @@ class DataParallel:
                 `(loss, (model_state, aux))`, and the step takes and returns the model state after
                 the parameters. Its floats are averaged over the workers.
             microbatches: How many parts of its batch a worker takes in turn, for one message.
+            weight: From a part of the batch to the number of things that its loss is the mean of,
+                such as the labels that are not padding. Workers and microbatches count by their
+                weights, and a part of weight 0 adds nothing. By default they count alike.
         """
-        objective = Objective(_OWNER, loss_fn, has_aux, has_state, microbatches)
         axis, whole, split = self._workers.axis, self._workers.whole, self._workers.split
+        objective = Objective(_OWNER, axis, loss_fn, has_aux, has_state, microbatches, weight)
 
         def on_worker(params: Tree, model_state: Tree, state: Any, batch: Tree) -> Any:
-            loss, grads, changes, aux = objective.evaluate(params, model_state, batch)
+            loss, grads, changes, aux, own_weight = objective.evaluate(params, model_state, batch)
+            share = share_among_workers(own_weight, axis)
+            loss, grads, changes = weighted((loss, grads, changes), share)
             mean_loss, changes = mean_of_figures(loss, axis), agreed(changes, axis)
 
             def own_loss(params: Tree) -> Array:
-                return objective.loss(params, model_state, batch)
+                return objective.loss(params, model_state, batch, share)
 
             # What line searches and the like ask for: the objective that their gradient is of.
             if self._mode != "updates":
@@ -161,13 +179,14 @@ class DataParallel:
                 extra = {"value": mean_loss, "value_fn": lambda p: own_loss(p) - loss + mean_loss}
             else:
                 extra = {"value": loss, "value_fn": own_loss}
-            updates, state, metrics = self._update(grads, state, params, extra, all_finite(changes))
+            may_step = all_finite((mean_loss, changes))
+            updates, state, metrics = self._update(grads, state, params, extra, may_step)
             return (
                 stepped(params, updates),
                 select(metrics["finite"], changed(model_state, changes), model_state),
                 state,
                 {"loss": mean_loss, **metrics},
-                with_worker_axis(aux),
+                with_worker_axis(with_weighted_scalars(aux, share)),
             )
 
         mapped = self._workers.map(
@@ -229,18 +248,32 @@ class DataParallel:
         return adoption.place(self._workers, params, state, wanted, self.state_spec)
 
     def value_and_grad(
-        self, loss_fn: Callable[..., Any], has_aux: bool = False
+        self,
+        loss_fn: Callable[..., Any],
+        has_aux: bool = False,
+        *,
+        weight: Callable[..., Any] | None = None,
     ) -> Callable[..., Any]:
         """Like `jax.value_and_grad`, for use inside `shard_map`.
 
         The loss is the workers' mean. The gradient and `aux` are this worker's own, where
-        `jax.grad` would send the whole gradient over the link to sum it.
+        `jax.grad` would send the whole gradient over the link to sum it. If the loss is not finite,
+        the gradient is NaN, so that `update` skips the step.
+
+        `weight` is as in `train_step`, and gets the loss's arguments after the parameters.
         """
+        check_weight(_OWNER, weight)
+        axis = self._workers.axis
 
         def function(params: Tree, *args: Any, **kwargs: Any) -> tuple[Any, Tree]:
-            own = as_varying(params, self._workers.axis)
+            own = as_varying(params, axis)
             value, grads = jax.value_and_grad(loss_fn, has_aux=has_aux)(own, *args, **kwargs)
-            loss = mean_over_workers(value[0] if has_aux else value, self._workers.axis)
+            own_weight = weight and as_varying(weight_of(_OWNER, weight, *args, **kwargs), axis)
+            loss, grads = weighted(
+                (value[0] if has_aux else value, grads), share_among_workers(own_weight, axis)
+            )
+            loss = mean_over_workers(loss, axis)
+            grads = jax.tree.map(lambda x: jnp.where(jnp.isfinite(loss), x, jnp.nan), grads)
             return ((loss, value[1]) if has_aux else loss), grads
 
         return function
@@ -269,6 +302,7 @@ class DataParallel:
         if self._workers.is_sharded:
             raise ValueError(f"{_OWNER}: with param_specs, use train_step in place of update")
         self._check_state(state, params, 1)
+        check_own_gradients(_OWNER, grads, self._workers.axis, "with its value_and_grad, or ")
         updates, state, metrics = self._update(grads, state, params, extra_args, jnp.bool_(True))
         return (updates, state, metrics) if with_metrics else (updates, state)
 
@@ -309,8 +343,8 @@ class DataParallel:
         updates, optimizer = self._workers.optimize(
             self._optimizer, grads, state.optimizer, params, extra_args
         )
-        if self._codec is None:
-            metrics["finite"] &= all_finite(updates)
+        metrics["finite"] &= all_finite(updates)
+        residual = select(metrics["finite"], residual, state.residual)
         after = DataParallelState(state.step + 1, optimizer, residual, None)
         return zero_unless(metrics["finite"], updates), after, metrics
 
@@ -366,7 +400,12 @@ class DataParallel:
         expected = self._codec and jax.tree.map(lambda x: (workers, *np.shape(x)), params)
         if self._has_flat_residual:
             expected = workers, size
-        got = jax.tree.map(np.shape, state.residual)
+        got, its_mode = jax.tree.map(np.shape, state.residual), _mode_of(state)
+        if self._mode not in (None, its_mode) and state.residual is not None:
+            raise ValueError(
+                f"{_OWNER}: state is of a run that compressed {its_mode}, and this one compresses "
+                f"{self._mode}. To go on with that run, pass compress={its_mode!r}."
+            )
         if got != expected:
             problem = f"state.residual must have shape {expected!s:.200}, got {got!s:.200}"
         elif np.shape(state.step) != (workers,) * (self._mode == "updates"):
@@ -379,12 +418,16 @@ class DataParallel:
         )
 
 
+def _mode_of(state: DataParallelState) -> str:
+    return "updates" if np.ndim(state.step) == 1 else "gradients"
+
+
 def saved_residual(
     owner: str, saved: DataParallelState, params: Tree, mode: str | None
 ) -> tuple[bool, Tree]:
     """Whether each worker had its own optimiser, and the residual for `mode` as a tree, or None."""
-    by_worker = np.ndim(saved.step) == 1
-    its_mode, residual = "updates" if by_worker else "gradients", saved.residual
+    its_mode, residual = _mode_of(saved), saved.residual
+    by_worker = its_mode == "updates"
     if its_mode != mode or residual is None:
         if adoption.is_zero(residual):
             return by_worker, None

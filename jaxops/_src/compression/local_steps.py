@@ -1,6 +1,7 @@
 """Training in which workers take several steps alone between two messages."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -30,6 +31,7 @@ from jaxops._src.compression.trees import (
     without_worker_axis,
     zero_unless,
 )
+from jaxops._src.compression.weights import share_among_workers, weighted
 from jaxops._src.compression.workers import Workers, check_fits_a_message
 
 _OWNER = "LocalSteps"
@@ -43,7 +45,8 @@ class LocalStepsState(NamedTuple):
     Attributes:
         step: How many steps were taken, with those that a worker skipped.
         outer: The outer optimiser's state.
-        inner: The inner optimiser's state.
+        inner: The inner optimiser's state. For steps with a `weight`, a dict of that state, under
+            "optimizer", and the "weight" of the worker's steps since the last message.
         change: A worker's copy of the parameters, less the shared ones, in float32 or wider.
         residual: The earlier changes not yet sent, in float32. None with no codec.
         model_state: A worker's copy of the model state, or None.
@@ -93,16 +96,19 @@ class LocalSteps:
         self._workers = workers = Workers(_OWNER, mesh, axis_name)
         self._state_spec = LocalStepsState(*[workers.whole] * 2, *[workers.split] * 4)
 
-    def init(self, params: Tree, model_state: Tree = None) -> LocalStepsState:
+    def init(
+        self, params: Tree, model_state: Tree = None, *, weighted: bool = False
+    ) -> LocalStepsState:
         """The state before the first step, placed on the mesh.
 
-        Without `model_state`, a first step that has one adds it, and the second is compiled again.
+        Pass `weighted=True` for a step with a `weight`, and the `model_state` for one that has
+        any. Otherwise the first step adds them to the state, and the second is compiled again.
         """
         self._check_params(params)
         self._workers.warn_of_gathering(params, "DataParallel's param_specs keeps them sharded.")
 
         def on_worker(params: Tree, model_state: Tree) -> LocalStepsState:
-            return _each_workers(with_worker_axis, self._first_state(params, model_state))
+            return _each_workers(with_worker_axis, self._first_state(params, model_state, weighted))
 
         mapped = self._workers.map(on_worker, (self._workers.whole,) * 2, self._state_spec)
         return jax.jit(mapped)(params, model_state)
@@ -114,14 +120,17 @@ class LocalSteps:
         *,
         has_state: bool = False,
         microbatches: int = 1,
+        weight: Callable[[Tree], Any] | None = None,
     ) -> Callable[..., Any]:
         """Makes a step, to be jitted, as `DataParallel.train_step` does.
 
         The parameters and the model state that it returns change only at every `every`-th step.
         The others send nothing, so their `loss` and `finite` are those of this process's first
-        worker, and `aux` is always stacked by worker.
+        worker, and `aux` is always stacked by worker. With `weight`, a worker's change counts by
+        the weight of all its steps since the last message.
         """
-        objective = Objective(_OWNER, loss_fn, has_aux, has_state, microbatches)
+        axis = self._workers.axis
+        objective = Objective(_OWNER, axis, loss_fn, has_aux, has_state, microbatches, weight)
 
         def on_worker(params: Tree, model_state: Tree, state: Any, batch: Tree) -> Any:
             state = _each_workers(without_worker_axis, state)
@@ -130,36 +139,49 @@ class LocalSteps:
             is_first = state.step % self._every == 0
             own_model_state = select(is_first, model_state, state.model_state)
             own = stepped(params, state.change)
-            loss, grads, changes, aux = objective.evaluate(own, own_model_state, batch)
+            loss, grads, changes, aux, own_weight = objective.evaluate(own, own_model_state, batch)
+            earlier, weight_so_far = _inner_and_weight(state.inner)
             updates, inner = self._inner.update(
                 grads,
-                state.inner,
+                earlier,
                 own,
                 grad=grads,
                 value=loss,
                 value_fn=lambda params: objective.loss(params, own_model_state, batch),
             )
             change = stepped(state.change, updates)
-            finite = all_finite((grads, change, changes))
+            finite = all_finite((loss, grads, change, changes))
+            counted = jnp.float32(finite)
+            if own_weight is not None:
+                finite = finite & jnp.isfinite(own_weight) | (own_weight == 0)
+                counted = jnp.where(finite, own_weight, 0)
             inner, change, own_model_state = select(
-                finite,
+                counted > 0,
                 (inner, change, changed(own_model_state, changes)),
-                (state.inner, state.change, own_model_state),
+                (earlier, state.change, own_model_state),
             )
+            if own_weight is not None:
+                inner = _with_weight(
+                    inner, counted + (0 if weight_so_far is None else weight_so_far)
+                )
             state = state._replace(
                 step=state.step + 1, inner=inner, change=change, model_state=own_model_state
             )
 
             def meet() -> Any:
+                share = share_among_workers(_inner_and_weight(state.inner)[1], axis)
+                if share is not None:  # No worker may have had anything to learn from.
+                    share = jnp.where(jnp.isnan(share), 1, share)
                 leaves = zip(jax.tree.leaves(own_model_state), changes, strict=True)
                 own_changes = [None if new is None else leaf for leaf, new in leaves]
-                shared = changed(model_state, agreed(own_changes, self._workers.axis))
-                after, own, metrics = self._meet(params, state, loss, finite)
+                shared = changed(model_state, agreed(weighted(own_changes, share), axis))
+                after, own, metrics = self._meet(params, state, share, loss, counted)
+                metrics["finite"] &= Link(axis).everywhere(finite)
                 return after, shared, own._replace(model_state=shared), metrics
 
             def go_on() -> Any:
                 nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(meet)[-1])
-                return params, model_state, state, nothing | {"loss": loss, "finite": finite}
+                return params, model_state, state, nothing | {"loss": loss, "finite": counted > 0}
 
             *shared, after, metrics = lax.cond(state.step % self._every == 0, meet, go_on)
             return *shared, _each_workers(with_worker_axis, after), metrics, with_worker_axis(aux)
@@ -194,7 +216,9 @@ class LocalSteps:
         saved = adoption.fields_of(_OWNER, saved_state, LocalStepsState, DataParallelState)
         if model_state is None and isinstance(saved, LocalStepsState):
             model_state = jax.eval_shape(without_worker_axis, saved.model_state)
-        wanted = jax.eval_shape(self._first_state, params, model_state)
+        is_weighted = _inner_and_weight(getattr(saved, "inner", None))[1] is not None
+        first_state = functools.partial(self._first_state, is_weighted=is_weighted)
+        wanted = jax.eval_shape(first_state, params, model_state)
 
         def refit(name: str, tree: Tree, by_worker: bool = True, like: Tree = None) -> Tree:
             count = None if name in ("step", "outer") else self._workers.count
@@ -224,13 +248,14 @@ class LocalSteps:
         state = LocalStepsState(step, outer, inner, change, residual, model_state)
         return adoption.place(self._workers, params, state, wanted, self._state_spec)
 
-    def _first_state(self, params: Tree, model_state: Tree) -> LocalStepsState:
+    def _first_state(self, params: Tree, model_state: Tree, is_weighted: bool) -> LocalStepsState:
         inner = self._inner.init(params)
         if watches_for_plateaus(inner):
             raise ValueError(
                 f"{_OWNER}: reduce_on_plateau would see one worker's loss in inner, and the "
                 "workers' rates would part. Put it in outer, which sees their mean."
             )
+        inner = _with_weight(inner, jnp.float32(0)) if is_weighted else inner
         wide = jax.tree.map(lambda x: jnp.zeros_like(x, compute_dtype(x.dtype)), params)
         residual = self._codec and float32_zeros(params)
         return LocalStepsState(
@@ -238,20 +263,23 @@ class LocalSteps:
         )
 
     def _meet(
-        self, params: Tree, state: LocalStepsState, loss: Array, was_finite: Array
+        self, params: Tree, state: LocalStepsState, share: Array | None, loss: Array, counted: Array
     ) -> tuple[Tree, LocalStepsState, Metrics]:
-        """If the outer step can't be taken, the changes wait for the next."""
+        """`counted` is the weight of the worker's last step, or 0 if it skipped that.
+
+        If the outer step can't be taken, the changes wait for the next.
+        """
         link = Link(self._workers.axis)
-        counts = was_finite & jnp.isfinite(loss)
-        sums = zero_unless(counts, loss.astype(compute_dtype(loss.dtype))), jnp.float32(counts)
-        total, share = mean_over_workers(sums, link.axis)
-        loss, may_send = (total / share.astype(total.dtype)).astype(loss.dtype), share > 0
+        sums = weighted(loss.astype(compute_dtype(loss.dtype)), counted), counted
+        total, weight = mean_over_workers(sums, link.axis)
+        loss, may_send = (total / weight.astype(total.dtype)).astype(loss.dtype), weight > 0
+        change = weighted(state.change, share)
         if self._codec is None:
-            mean, residual, metrics = send_whole(link, state.change, None, may_send)
+            mean, residual, metrics = send_whole(link, change, None, may_send)
         else:
             turn = state.step // self._every
             mean, residual, metrics = send_scaled(
-                self._codec, link, state.change, state.residual, may_send, turn
+                self._codec, link, change, state.residual, may_send, turn
             )
         grads = cast_like(params, jax.tree.map(jnp.negative, mean))
         updates, outer = self._outer.update(grads, state.outer, params, grad=grads, value=loss)
@@ -261,9 +289,11 @@ class LocalSteps:
             (stepped(params, updates), outer, residual),
             (params, state.outer, state.residual),
         )
-        change = zero_unless(~finite, state.change)
-        metrics |= {"loss": loss, "finite": finite & link.everywhere(was_finite)}
-        return after, state._replace(outer=outer, change=change, residual=residual), metrics
+        inner, weight_so_far = _inner_and_weight(state.inner)
+        change, weight_so_far = zero_unless(~finite, (state.change, weight_so_far))
+        inner = inner if weight_so_far is None else _with_weight(inner, weight_so_far)
+        state = state._replace(outer=outer, inner=inner, change=change, residual=residual)
+        return after, state, metrics | {"loss": loss, "finite": finite}
 
     def _check_params(self, params: Tree) -> None:
         size = self._workers.size_on_device(params)
@@ -285,6 +315,17 @@ class LocalSteps:
                 f"{_OWNER}: state is for another model, codec or number of workers than these "
                 f"{self._workers.count}. `adopt` fits a saved state to other workers or a codec."
             )
+
+
+def _with_weight(inner: Tree, weight: Array) -> Tree:
+    """One more field would keep a saved state from being restored into the one `init` gives."""
+    return {"optimizer": inner, "weight": weight}
+
+
+def _inner_and_weight(inner: Tree) -> tuple[Tree, Array | None]:
+    if isinstance(inner, Mapping) and inner.keys() == {"optimizer", "weight"}:
+        return inner["optimizer"], inner["weight"]
+    return inner, None
 
 
 def _each_workers(function: Callable[[Tree], Tree], state: LocalStepsState) -> LocalStepsState:

@@ -1,6 +1,7 @@
 """A user's loss on one worker: its microbatches, its model state and its other results."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,8 +10,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops._src.arguments import as_int, compute_dtype
+from jaxops._src.compression.keys import with_own_keys
 from jaxops._src.compression.mean import mean_of_figures, mean_of_rows
 from jaxops._src.compression.trees import Path, Tree, by_path, cast_like, is_float, is_key
+from jaxops._src.compression.weights import (
+    check_weight,
+    weight_of,
+    weighted,
+    weighted_loss,
+    with_weighted_scalars,
+)
 
 
 class Evaluation(NamedTuple):
@@ -18,12 +27,14 @@ class Evaluation(NamedTuple):
 
     Attributes:
         changes: The model state's leaves, with None for each that the loss left as it was.
+        weight: That of the worker's part, or None if all parts count alike.
     """
 
     loss: Array
     grads: Tree
     changes: list[Array | None]
     aux: Tree
+    weight: Array | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,12 +42,15 @@ class Objective:
     """The arguments of a `train_step`."""
 
     owner: str
+    axis: str
     loss_fn: Callable[..., Any]
     has_aux: bool
     has_state: bool
     microbatches: int
+    weight: Callable[[Tree], Any] | None
 
     def __post_init__(self) -> None:
+        check_weight(self.owner, self.weight)
         if as_int(self.owner, "microbatches", self.microbatches) < 1:
             raise ValueError(
                 f"{self.owner}: microbatches must be at least 1, got {self.microbatches}"
@@ -53,42 +67,67 @@ class Objective:
 
     def evaluate(self, params: Tree, model_state: Tree, batch: Tree) -> Evaluation:
         with_grads = jax.value_and_grad(self._call, has_aux=True)
+        model_state = self._own(params, model_state, batch)
         if self.microbatches == 1:
             (loss, (changes, aux)), grads = with_grads(params, model_state, batch)
-            return Evaluation(loss, grads, changes, aux)
+            weight = self.weight and weight_of(self.owner, self.weight, batch)
+            return Evaluation(loss, grads, changes, aux, weight)
 
         is_changed: list[bool] = []
 
-        def add(carried: Any, part: Tree) -> Any:
-            sums, model_state = carried
+        def add(carried: Any, part_and_share: Any) -> Any:
+            (sums, model_state), (part, share) = carried, part_and_share
             (loss, (changes, aux)), grads = with_grads(params, model_state, part)
             is_changed[:] = [change is not None for change in changes]
-            sums = jax.tree.map(lambda s, g: s + g.astype(s.dtype) / self.microbatches, sums, grads)
-            return (sums, changed(model_state, changes)), (loss, aux)
+            grads = weighted(cast_like(sums, grads), share)
+            sums = jax.tree.map(lambda s, g: s + g / self.microbatches, sums, grads)
+            figures = weighted(loss, share), with_weighted_scalars(aux, share)
+            return (sums, changed(model_state, changes, share)), figures
 
         zeros = jax.tree.map(lambda x: jnp.zeros_like(x, compute_dtype(x.dtype)), params)
-        (sums, last), (losses, aux) = lax.scan(add, (zeros, model_state), self._parts(batch))
+        parts, shares, weight = self._parts(batch)
+        (sums, last), (losses, aux) = lax.scan(add, (zeros, model_state), (parts, shares))
         leaves = zip(jax.tree.leaves(last), is_changed, strict=True)
         changes = [leaf if is_new else None for leaf, is_new in leaves]
-        return Evaluation(
-            mean_of_rows(losses), cast_like(params, sums), changes, jax.tree.map(_joined, aux)
-        )
+        aux = jax.tree.map(_joined, aux)
+        return Evaluation(mean_of_rows(losses), cast_like(params, sums), changes, aux, weight)
 
-    def loss(self, params: Tree, model_state: Tree, batch: Tree) -> Array:
-        """The loss alone, for a line search."""
-        if self.microbatches == 1:
-            return self._call(params, model_state, batch)[0]
+    def loss(
+        self, params: Tree, model_state: Tree, batch: Tree, share: Array | None = None
+    ) -> Array:
+        """The loss alone, for a line search. `share` is the worker's."""
 
         @jax.checkpoint
-        def one(model_state: Tree, part: Tree) -> tuple[Tree, Array]:
-            loss, (changes, _) = self._call(params, model_state, part)
-            return lax.stop_gradient(changed(model_state, changes)), loss
+        def one(carried: Any, part_and_share: Any) -> tuple[Any, Array]:
+            (params, model_state), (part, share) = carried, part_and_share
+            loss, (changes, _) = weighted_loss(
+                lambda own: self._call(own, model_state, part), params, share
+            )
+            return (params, lax.stop_gradient(changed(model_state, changes, share))), loss
 
-        return mean_of_rows(lax.scan(one, model_state, self._parts(batch))[1])
+        def mean(params: Tree) -> tuple[Array, None]:
+            if self.microbatches == 1:
+                return self._call(params, own_state, batch)[0], None
+            return mean_of_rows(lax.scan(one, (params, own_state), self._parts(batch)[:2])[1]), None
 
-    def _parts(self, batch: Tree) -> Tree:
+        own_state = self._own(params, model_state, batch)
+        return weighted_loss(mean, params, share)[0]
+
+    def _own(self, params: Tree, model_state: Tree, batch: Tree) -> Tree:
+        def loss(model_state: Tree) -> Array:
+            part = jax.tree.map(lambda x: x[: len(x) // self.microbatches], batch)
+            return self._call(params, model_state, part)[0]
+
+        return with_own_keys(model_state, self.axis, loss)
+
+    def _parts(self, batch: Tree) -> tuple[Tree, Array | None, Array | None]:
+        """The microbatches, their shares, and their weight together."""
         count = self.microbatches
-        return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), batch)
+        parts = jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), batch)
+        if self.weight is None:
+            return parts, None, None
+        weights = lax.map(functools.partial(weight_of, self.owner, self.weight), parts)
+        return parts, weights * count / weights.sum(), weights.sum()
 
     def _call(self, params: Tree, model_state: Tree, batch: Tree) -> tuple[Array, Any]:
         if not self.has_state:
@@ -131,10 +170,16 @@ class Objective:
         return result
 
 
-def changed(model_state: Tree, changes: list[Array | None]) -> Tree:
+def changed(model_state: Tree, changes: list[Array | None], share: Array | None = None) -> Tree:
+    """A part with a share of 0 changes only counters and keys."""
+
+    def chosen(old: Array, new: Array | None) -> Array:
+        if new is None:
+            return old
+        return jnp.where(share == 0, old, new) if share is not None and is_float(new) else new
+
     leaves, structure = jax.tree.flatten(model_state)
-    pairs = zip(leaves, changes, strict=True)
-    return jax.tree.unflatten(structure, [old if new is None else new for old, new in pairs])
+    return jax.tree.unflatten(structure, map(chosen, leaves, changes))
 
 
 def agreed(changes: list[Array | None], axis: str) -> list[Array | None]:

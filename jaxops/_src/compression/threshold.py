@@ -117,7 +117,7 @@ def _encode(x: Array, threshold: Array, start: Array, *, capacity: int) -> list[
 
 def _encode_call(x: jax.ShapeDtypeStruct, *_: Any, **static: Any) -> KernelCall:
     states = x.size * x.dtype.itemsize // _BYTES_PER_SCAN_STATE + 3
-    return KernelCall(workspace=jax.ShapeDtypeStruct((states,), jnp.int32))
+    return KernelCall(workspace=jax.ShapeDtypeStruct((states,), jnp.int32), shares=True)
 
 
 def _decode(target: Array, messages: Array) -> list[Array]:

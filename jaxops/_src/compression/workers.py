@@ -38,6 +38,24 @@ def as_varying(tree: Tree, axis: str) -> Tree:
     return jax.tree.map(cast, tree)
 
 
+def check_own_gradients(owner: str, grads: Tree, axis: str, advice: str) -> None:
+    """Inside `shard_map`, the gradient in what all workers share is the sum of theirs."""
+
+    def varies(x: Array) -> bool:
+        return axis in jax.typeof(x).manual_axis_type.varying
+
+    # Where JAX doesn't track what varies, it sums nothing.
+    if lax.axis_size(axis) == 1 or not varies(lax.axis_index(axis)):
+        return
+    for path, leaf in jax.tree.leaves_with_path(grads):
+        if jnp.size(leaf) and not varies(leaf):
+            raise ValueError(
+                f"{owner}: the gradients must be each worker's own, but all workers share "
+                f"grads{jax.tree_util.keystr(path)}, as when jax.grad has summed them over the "
+                f"link. Take them {advice}at jax.lax.pcast(params, {axis!r}, to='varying')."
+            )
+
+
 def checked_size(owner: str, params: Tree) -> int:
     for path, leaf in jax.tree.leaves_with_path(params):
         dtype = getattr(leaf, "dtype", np.dtype(float) if isinstance(leaf, float) else None)
