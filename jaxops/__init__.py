@@ -25,7 +25,7 @@ from jaxops._src.one_hot import one_hot
 from jaxops._src.space_to_batch import batch_to_space, required_paddings, space_to_batch
 from jaxops._src.tone.ops import adjust_sharpness, autocontrast, equalize
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "active_backend",

@@ -12,11 +12,16 @@ BATCH, MOST_SIDE, DEEPEST = 6, 70, 2
 class Steps:
     """Draws steps for images of some channels."""
 
-    def __init__(self, rng, channels):
+    def __init__(self, rng, channels, has_points=False):
+        self.has_points = has_points
         self.rng, self.channels = rng, channels
 
     def one_of(self, *options):
         return options[self.rng.integers(len(options))]
+
+    @property
+    def mirrors(self):
+        return ("edge", "edge") if self.has_points else ("reflect", "symmetric")
 
     def size(self):
         return tuple(self.rng.integers(1, MOST_SIDE, 2).tolist())
@@ -28,7 +33,7 @@ class Steps:
         return {
             "padding": self.rng.integers(0, 9, 4),
             "fill": self.fill(),
-            "padding_mode": self.one_of("constant", "constant", "edge", "reflect", "symmetric"),
+            "padding_mode": self.one_of("constant", "constant", "edge", *self.mirrors),
         }
 
     def to_size(self, size):
@@ -56,7 +61,7 @@ class Steps:
     def color(self):
         random, knots = self.rng.random, self.one_of(2, 5, 256)
         steps = [
-            A.Normalize(random(self.channels) / 4, 1 + random(self.channels)),
+            A.Normalize(-random(self.channels) / 4, 1.25 + random(self.channels)),  # within 0..1
             A.RandomSolarize(0.5),  # At any other threshold it would turn rounding into a jump.
             A.ToneCurve(knots_of(*self.one_of((), (1,), (self.channels,)), knots)),
         ]
@@ -103,7 +108,7 @@ class Steps:
             case "blur":
                 return A.GaussianBlur(self.rng.choice([1, 3, 9, 9, 23, 23, 35], 2)), size
             case "function":
-                return add_noise, size
+                return A.Photometric(add_noise) if self.has_points else add_noise, size
             case "apply":
                 return A.RandomApply(self.branch(size, size, depth + 1)), size
         new, count = self.one_of(size, size, self.size()), self.one_of(2, 3)
@@ -156,7 +161,7 @@ class ToneSteps(Steps):
         policies.append(A.RandAugment.from_timm("rand-m7-n3-p0.7-mstd3", "nearest", self.fill()))
         rounds = [A.RandomEqualize(), A.RandomPosterize(self.rng.integers(9))]
         step = self.one_of(*rounds, *policies * (self.channels in (1, 3)))
-        crop = A.RandomCrop(size, 3, True, padding_mode="reflect")
+        crop = A.RandomCrop(size, 3, True, padding_mode=self.mirrors[0])
         if depth == DEEPEST:
             return step
         inner = self.rounding(size, depth + 1)
@@ -216,5 +221,5 @@ class SizeSteps(Steps):
 
 
 def each_seed(count, of_jnp):
-    seeds = [pytest.param(i, marks=[pytest.mark.sweep] * (i >= of_jnp)) for i in range(count)]
+    seeds = [pytest.param(i, marks=[pytest.mark.gpu] * (i >= of_jnp)) for i in range(count)]
     return pytest.mark.parametrize("seed", seeds)

@@ -17,6 +17,11 @@ INTEGER_DTYPES = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16
 ALL_DTYPES = ["bool", *INTEGER_DTYPES, *IMAGE_DTYPES[1:]]
 
 
+def on_gpu(*values, id=None):
+    """A case that only takes the kernels along another path."""
+    return pytest.param(*values, id=id, marks=pytest.mark.gpu)
+
+
 def x64_for(*dtypes):
     return jax.enable_x64(any(jnp.dtype(dtype).itemsize >= 8 for dtype in dtypes))
 

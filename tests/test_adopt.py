@@ -50,7 +50,7 @@ each_kind = pytest.mark.parametrize("kind", ["gradients", "updates", "local"])
 
 
 @each_kind
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_the_same_workers_go_on_bit_for_bit_from_nested_dicts(kind):
     params, state = saved(kind, C.Bitmap())
     plain = flax.serialization.msgpack_restore(flax.serialization.to_bytes(state))

@@ -12,7 +12,7 @@ from tests.support import assert_close, random_image
 
 
 @pytest.mark.parametrize(("channel_axis", "dtype"), [(-1, "bfloat16"), (1, "float32")])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_the_standard_view(channel_axis, dtype, backend, rng):
     view = standard_view(dtype=dtype, channel_axis=channel_axis)
     images = np.moveaxis(random_image(rng, (12, 256, 256, 3), "uint8"), -1, channel_axis)
@@ -44,7 +44,7 @@ def test_solarize_is_exact_on_levels_and_runs_on_either_side_of_a_blur(backend, 
     ],
     ids=lambda steps: "-".join(type(step).__name__ for step in steps),
 )
-@pytest.mark.long(keep=2)
+@pytest.mark.slow
 def test_the_padding_of_unequal_photos_never_shows(steps, backend, rng):
     sizes = np.int32([(30, 41), (1, 1), (2, 41), (30, 3), (17, 18), (23, 12)])
     images = random_image(rng, (len(sizes), 30, 41, 3))

@@ -1,7 +1,8 @@
-"""Users' mistakes: an error for what can't work, and a warning for what runs and is wrong."""
+"""Users' mistakes: an error for what can't work, or would run and be wrong."""
 
+import dataclasses
+import pickle
 import re
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,10 @@ JITTER, BLUR, FLIP = A.ColorJitter(0.1, 0.1, 0.1, 0.1), A.GaussianBlur(5), A.Ran
 NORMALIZE, BRIGHTEN = A.Normalize(MEAN, STD), A.ColorJitter(0.1)
 VIEW, IMAGES = A.Compose([FLIP]), np.zeros((2, 8, 9, 3), np.uint8)
 FLOATS_TO_255 = np.full(IMAGES.shape, 200, np.float32)
+SIGNED = np.linspace(-1, 1, IMAGES.size, dtype=np.float32).reshape(IMAGES.shape)
+PADDED_WITH_255 = np.pad(
+    np.ones((2, 3, 4, 3), np.float32), [(0, 0), (0, 5), (0, 5), (0, 0)], constant_values=255
+)
 TORCHVISIONS_RESIZE = type(
     "Resize", (), {"__module__": "torchvision.transforms.v2._geometry", "__call__": print}
 )
@@ -195,6 +200,10 @@ def _sampled_for(shape, step):
     return lambda: view.apply(view.sample(KEY, shape), IMAGES)
 
 
+def _on(images, *steps, sizes=None, **options):
+    return lambda: A.Compose(steps, **options)(KEY, images, sizes)
+
+
 def _ids(value):
     return value if isinstance(value, str) else ""
 
@@ -219,24 +228,39 @@ def _ids(value):
             _traced(A.RandomCrop(2), FLIP, shape=(2, 3, 224, 224)),
         ),
         ("Compose: 32 channels channel_axis=-3", _traced(FLIP, shape=(2, 1, 32, 32))),
-        (
-            "Compose: 32 channels channel_axis=-1",
-            _traced(FLIP, shape=(2, 32, 32, 3), channel_axis=1),
-        ),
+        ("Compose: (128, 28, 28) images[..., None]", _traced(FLIP, shape=(128, 28, 28))),
+        ("Compose: (32, 32, 32) images[..., None]", _traced(FLIP, shape=(32, 32, 32))),
+        ("Compose: (2, 13, 48, 64) channel_axis=-3", _traced(FLIP, shape=(2, 13, 48, 64))),
+        ("MixUp: 32 channels", lambda: A.MixUp(1, 2)(KEY, np.ones((2, 3, 32, 32)), [0, 1])),
+        ("adjust_contrast: 32 channels", lambda: jaxops.adjust_contrast(np.ones((3, 32, 32)), 2)),
+        ("MixUp: labels below 1000 got 1500 -1", lambda: A.MixUp(1, 1000)(KEY, IMAGES, [0, 1500])),
         ("Compose: (4, 40, 48) 48 channels masks", _traced(FLIP, shape=(4, 40, 48))),
         (
             "warp: 40 channels channel_axis=-3",
             lambda: jax.eval_shape(jaxops.warp, np.ones((3, 30, 40)), np.eye(3)),
         ),
         (
-            "ColorJitter: reach 200 divide value_range=(0, 255)",
+            "ColorJitter: span 200 value_range=(0, 255)",
             lambda: A.Compose([BRIGHTEN])(KEY, FLOATS_TO_255),
         ),
-        ("ColorJitter: reach 200", lambda: A.Compose([BRIGHTEN])(KEY, jnp.asarray(FLOATS_TO_255))),
+        ("ColorJitter: span 200", lambda: A.Compose([BRIGHTEN])(KEY, jnp.asarray(FLOATS_TO_255))),
         (
-            "color_jitter: reach 200 white divide",
+            "color_jitter: span 200 value_range",
             lambda: jaxops.color_jitter(FLOATS_TO_255, 0, 1, 1, 0, convention="tf"),
         ),
+        ("ColorJitter: span -1 value_range=(-1, 1)", _on(SIGNED, BRIGHTEN)),
+        (
+            "ColorJitter: span 0 to 200",
+            _on(FLOATS_TO_255 * np.arange(2)[:, None, None, None], BRIGHTEN),
+        ),
+        ("ColorJitter: span 200", _on({"image": IMAGES, "more": A.Image(FLOATS_TO_255)}, BRIGHTEN)),
+        ("equalize: span -1", lambda: jaxops.equalize(SIGNED)),
+        ("Normalize: span 200 value_range=(0, 255)", _on(FLOATS_TO_255, A.Normalize(0.45, 0.23))),
+        ("normalize: span 200", lambda: jaxops.normalize(FLOATS_TO_255, MEAN, STD)),
+        ("dtype=uint8: span 200 value_range", _on(FLOATS_TO_255, FLIP, dtype="uint8")),
+        ("value_range is (-1.0, 1.0) span 200", _on(FLOATS_TO_255, BRIGHTEN, value_range=(-1, 1))),
+        ("FixedSizeCrop's corners another shape", _sampled_for((2, 90, 90, 3), A.FixedSizeCrop(4))),
+        ("RandomErasing's boxes another shape", _sampled_for((2, 90, 90, 3), A.RandomErasing())),
         (
             "RandomResizedCrop's boxes (8, 9) another shape",
             _sampled_for((2, 90, 90, 3), A.RandomResizedCrop(4)),
@@ -248,10 +272,9 @@ def _ids(value):
     ],
     ids=_ids,
 )
-def test_what_runs_but_is_wrong_gets_one_warning_at_the_callers_line(words, call):
-    with pytest.warns(UserWarning, match=pattern(words)) as caught:
+def test_what_would_run_and_be_wrong_is_refused(words, call):
+    with pytest.raises(ValueError, match=pattern(words)):
         call()
-    assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.parametrize(
@@ -259,6 +282,14 @@ def test_what_runs_but_is_wrong_gets_one_warning_at_the_callers_line(words, call
     [
         ("200 bands", _traced(FLIP, shape=(2, 9, 9, 200))),
         ("one image of 200 bands", _traced(FLIP, shape=(9, 9, 200))),
+        ("13 bands", _traced(FLIP, shape=(64, 64, 13))),
+        ("28 bands, and said so", _traced(FLIP, shape=(128, 28, 28), channel_axis=-1)),
+        ("0..255 with its own statistics", _on(FLOATS_TO_255, A.Normalize(128, 58))),
+        ("padding", _on(PADDED_WITH_255, A.CenterCrop(3), BRIGHTEN, sizes=[(3, 4)] * 2)),
+        (
+            "padding on the device",
+            _on(jnp.asarray(PADDED_WITH_255), A.CenterCrop(3), BRIGHTEN, sizes=[(3, 4)] * 2),
+        ),
         ("a tiny RGB image", _traced(FLIP, shape=(2, 1, 5, 3))),
         ("channels first, and said so", _traced(FLIP, shape=(2, 3, 224, 224), channel_axis=1)),
         ("Normalize last", _traced(BRIGHTEN, NORMALIZE)),
@@ -280,14 +311,16 @@ def test_what_runs_but_is_wrong_gets_one_warning_at_the_callers_line(words, call
     ],
     ids=_ids,
 )
-def test_what_may_be_right_gets_no_warning(why, call):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        call()
-    assert [str(warning.message) for warning in caught] == [], why
+def test_what_may_be_right_runs(why, call):
+    assert call().ndim >= 3, why
 
 
-def test_stretching_twelve_bits_before_a_jitter_gets_no_warning():
+def test_twelve_bits_may_be_stretched_before_a_jitter():
     view = A.Compose([A.Normalize(0, 4095 / 65535), A.ColorJitter(0.4)])
-    with warnings.catch_warnings(action="error"):
-        assert jax.eval_shape(view, KEY, np.zeros((8, 9, 3), np.uint16)).dtype == np.float32
+    assert jax.eval_shape(view, KEY, np.zeros((8, 9, 3), np.uint16)).dtype == np.float32
+
+
+def test_a_copy_of_a_pipeline_still_knows_that_no_axis_was_named():
+    for view in (pickle.loads(pickle.dumps(VIEW)), dataclasses.replace(VIEW, dtype="float32")):
+        with pytest.raises(ValueError, match="channel_axis=-3"):
+            view(KEY, np.zeros((3, 32, 32), np.uint8))

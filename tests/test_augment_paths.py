@@ -1,6 +1,6 @@
 """Pipelines that are made to take each of the kernels' paths, in the formats that choose them.
 
-jnp has one path for all formats, so it runs few of these unless pytest is given --sweep.
+jnp has one path for all formats, so most of these run only on the kernels.
 """
 
 import jax
@@ -20,6 +20,7 @@ from tests.pipelines import (
     knots_of,
     on_every_branch,
 )
+from tests.support import on_gpu
 
 BATCH = 8
 H_FLIP, V_FLIP = A.RandomHorizontalFlip(), A.RandomVerticalFlip()
@@ -44,10 +45,6 @@ FORMATS = [
 ]
 
 
-def sweep(*values, id=None):
-    return pytest.param(*values, id=id, marks=pytest.mark.sweep)
-
-
 def name_of(form):
     return "-".join(str(part).replace(" ", "") for part in form if part is not None)
 
@@ -56,7 +53,7 @@ def in_formats(pipelines, formats, of_jnp=()):
     """Each pipeline in each format. jnp runs the pipelines `of_jnp`, in one format each."""
     for i, (name, steps) in enumerate(pipelines.items()):
         for j, form in enumerate(formats):
-            param = pytest.param if name in of_jnp and j == i % len(formats) else sweep
+            param = pytest.param if name in of_jnp and j == i % len(formats) else on_gpu
             yield param(steps, form, id=f"{name}-{name_of(form)}")
 
 
@@ -80,7 +77,7 @@ def one_of(*branches):
     return A.RandomChoice([A.Compose(x) if isinstance(x, list) else x for x in branches])
 
 
-@pytest.mark.sweep
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["shift", "resize", "blur"])
 @pytest.mark.parametrize(
     ("width", "form"),
@@ -221,7 +218,7 @@ def test_moves_before_and_after_a_warp(steps, form, backend, rng):
         )
     ),
 )
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_branches(steps, form, backend, rng):
     run(steps, form, (45, 75), rng)
 
@@ -230,10 +227,10 @@ def test_branches(steps, form, backend, rng):
     "name",
     [
         "optional passes",
-        *map(sweep, ["a fork", "an optional fork", "a fork in a fork", "a blur or a warp"]),
+        *map(on_gpu, ["a fork", "an optional fork", "a fork in a fork", "a blur or a warp"]),
     ],
 )
-@pytest.mark.parametrize("channels", [3, sweep(2)])
+@pytest.mark.parametrize("channels", [3, on_gpu(2)])
 def test_what_a_branch_left_unwritten_spoils_no_gradient(name, channels, backend, rng):
     form = "float32", channels, -1, None, None
     check_gradients(*prepared(BRANCHES[name], form, (45, 75), rng), rng)
@@ -314,7 +311,7 @@ def test_users_colours(steps, form, backend, rng):
     run(steps, form, (45, 75), rng)
 
 
-@pytest.mark.sweep
+@pytest.mark.gpu
 @pytest.mark.parametrize("form", FORMATS, ids=name_of)
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize("resizes", [False, True], ids=["cropped", "resized"])
@@ -333,7 +330,7 @@ def test_steep_zoomed_out_and_horizon_crossing_warps(resizes, interpolation, for
     check(view, images, params=params)
 
 
-@pytest.mark.sweep
+@pytest.mark.gpu
 @pytest.mark.parametrize("form", [FORMATS[0], FORMATS[2], FORMATS[3]], ids=name_of)
 @pytest.mark.parametrize("name", ["contrast and warp", "contrast and blur"])
 def test_a_batch_so_large_that_blocks_take_several_tiles(name, form, backend, rng):

@@ -24,7 +24,6 @@ T = pytest.importorskip("torchvision.transforms.v2")
 torch = pytest.importorskip("torch")
 F = T.functional
 
-pytestmark = pytest.mark.every_case
 
 # torchvision finds its filters' weights in float32, and its grey has 0.2989 of red.
 GEOMETRY, COLOUR = 3e-5, 2e-4
@@ -156,7 +155,7 @@ FILTERS = [*itertools.product(["bilinear", "bicubic"], [True, False]), ("nearest
     ],
     ids=lambda step: type(step).__name__,
 )
-@pytest.mark.long(keep=15)
+@pytest.mark.slow
 def test_each_step(step, photos, backend):
     uses_grey = isinstance(step, A.ColorJitter | A.RandomGrayscale)
     assert_close(*both(A.Compose([step]), photos), tolerance=COLOUR if uses_grey else GEOMETRY)
@@ -167,7 +166,7 @@ def test_each_step(step, photos, backend):
     [standard_view(), A.recipes.imagenet_eval(), A.recipes.cifar(), *A.recipes.dino()[1:3]],
     ids=["standard", "imagenet_eval", "cifar", "dino global", "dino local"],
 )
-@pytest.mark.long(keep=2)
+@pytest.mark.slow
 def test_whole_chains(view, photos, backend):
     assert_close(*both(view, photos), tolerance=COLOUR / min(STD))
 
@@ -181,7 +180,7 @@ def test_whole_chains(view, photos, backend):
     ],
     ids=["segmentation", "video", "zoom and crop"],
 )
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_chains_that_draw_a_size(view, photos, backend):
     assert_close(*both(view, photos), tolerance=GEOMETRY / min(STD))
 
@@ -210,7 +209,7 @@ def test_a_chain_with_warps_and_a_choice(photos, backend):
     ],
     ids=lambda step: type(step).__name__,
 )
-@pytest.mark.long(keep=3)
+@pytest.mark.slow
 def test_each_warp(step, interpolation, photos, backend):
     view = A.Compose([dataclasses.replace(step, interpolation=interpolation)], dtype="float32")
     ours, theirs = both(view, photos)

@@ -26,7 +26,7 @@ def cells(sheet):
     return padded.reshape(-1, CELL, padded.shape[1] // CELL, CELL, 3).swapaxes(1, 2)[:, :, :-4, :-4]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_default_photos(tmp_path):
     run = run_example("--output", tmp_path / "sheet.png")
     assert run.returncode == 0, run.stderr
@@ -37,7 +37,7 @@ def test_the_default_photos(tmp_path):
     assert len({cell.tobytes() for row in grid for cell in row}) == 24
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_recipe_on_photos_of_unequal_sizes(tmp_path):
     colours = [(200, 90, 30), (20, 180, 220)]
     Image.new("RGB", (1500, 900), colours[0]).save(tmp_path / "large.png")
@@ -132,7 +132,7 @@ def test_nothing_to_read(tmp_path):
     assert "missing.jpg" in run.stderr and "Traceback" not in run.stderr
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_picture_of_targets(tmp_path):
     command = [sys.executable, SCRIPT.with_name("draw_targets.py"), "--output", tmp_path / "a.png"]
     subprocess.run(command, check=True)

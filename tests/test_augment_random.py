@@ -29,9 +29,6 @@ DTYPES = [
 SEEDS, SEEDS_OF_JNP = 200, 8
 TONE_SEEDS, TONE_SEEDS_OF_JNP = 120, 5
 
-# Their order and their shapes are those that a user would be warned of.
-pytestmark = pytest.mark.filterwarnings("ignore:.*(works on 0..1|is taken to have):UserWarning")
-
 
 def tone_pipeline(seed):
     rng = np.random.default_rng(seed)
@@ -81,14 +78,14 @@ def random_pipeline(seed):
 
 
 @each_seed(TONE_SEEDS, TONE_SEEDS_OF_JNP)
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_random_pipelines_with_tones_equal_their_steps_one_by_one(seed, backend, rng):
     view, images = tone_pipeline(seed)
     check(view, images, params=on_every_branch(drawn(view, images), rng))
 
 
 @each_seed(SEEDS, SEEDS_OF_JNP)
-@pytest.mark.long(keep=2)
+@pytest.mark.slow
 def test_random_pipelines_equal_their_steps_one_by_one(seed, backend, rng):
     view, images, sizes = random_pipeline(seed)
     check(view, images, params=on_every_branch(drawn(view, images, sizes), rng))

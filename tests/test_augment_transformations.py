@@ -25,7 +25,7 @@ from tests.support import assert_close, random_image
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_one_key_for_a_sharded_batch(kind, rng):
     view, images = standard_view(9, 5), random_image(rng, (8, 12, 13, 3), "uint8")
     sharding = NamedSharding(Mesh(jax.devices("cpu"), ("n",), axis_types=(kind,)), jax.P("n"))
@@ -37,7 +37,7 @@ def test_one_key_for_a_sharded_batch(kind, rng):
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_vmap_of_a_pipeline_over_sharded_keys_and_images(kind, rng):
     view = A.Compose([standard_view(9, 5), add_noise])
     args = jax.random.split(KEY, 8), random_image(rng, (8, 12, 13, 3)), rng.integers(3, 13, (8, 2))

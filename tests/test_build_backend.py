@@ -12,7 +12,6 @@ import pytest
 from packaging.requirements import Requirement
 
 BACKEND = Path(__file__).parents[1] / "xla_kernels" / "build_backend.py"
-pytestmark = pytest.mark.every_case
 
 
 @pytest.fixture

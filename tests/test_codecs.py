@@ -61,7 +61,7 @@ def test_a_threshold_message_by_hand(backend):
 
 @each_format
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.long(keep=4)
+@pytest.mark.slow
 def test_round_trips_match_the_oracle(form, dtype, backend, rng):
     """The sizes straddle a word, a warp's share and a tile. Mapped, their rows are unaligned."""
 
@@ -132,7 +132,7 @@ def test_entries_ascend_over_many_tiles_and_every_run_agrees(backend, rng):
 
 @each_format
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.long(keep=3)
+@pytest.mark.slow
 def test_stacks_are_added_in_order_and_rounded_once(form, dtype, backend, rng):
     for workers, size in [(0, 40), (1, 33), (8, 5003), (9, 5003)]:
         targets = random_values(rng, (2, size), dtype)

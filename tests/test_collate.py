@@ -100,9 +100,42 @@ def test_per_item_says_which_arrays_have_a_row_for_each_box():
     assert batch["was"].shape == (1, 2) and batch["objects"]["labels"].shape == (1, 3)
 
 
-def test_a_guess_that_may_be_chance_is_warned_of():
-    with pytest.warns(UserWarning, match=pattern("'was' chance per_item")):
-        A.collate([sample(4, 6, 2, was=(4, 6))], 8, 3)
+def test_rows_are_known_by_their_name_alone():
+    batch, _ = A.collate([sample(4, 6, 2, orig_size=[480, 640])], 8, 3)
+    assert batch["orig_size"].tolist() == [[480, 640]]
+
+
+def test_predictions_go_back_to_the_photo_by_its_source_size():
+    one = {"image": np.zeros((480, 640, 3), np.uint8), "points": A.Keypoints([[600, 400]])}
+    one["yolo"] = A.Boxes([[0.5, 0.5, 0.25, 0.125]], format="cxcywh", normalized=True)
+    batch, sizes = A.collate([one], 512)
+    assert batch["source_size"].tolist() == [[480, 640]] and sizes.tolist() == [[384, 512]]
+    back = batch["points"].data[0, 0] * (batch["source_size"] / sizes)[0, ::-1]
+    np.testing.assert_allclose(back, [600, 400])
+    assert batch["yolo"].data.tolist() == [[[0.5, 0.5, 0.25, 0.125]]]
+
+
+def test_a_palette_gives_an_image_its_colours_and_a_mask_its_indices():
+    picture = Image.new("P", (3, 2), 1)
+    picture.putpalette([0, 0, 0, 200, 100, 50])
+    cmyk = picture.convert("RGB").convert("CMYK")
+    batch, _ = A.collate([{"image": picture, "more": A.Image(cmyk), "mask": A.Mask(picture)}], 3)
+    assert (
+        batch["image"][0, 0, 0].tolist() == batch["more"].data[0, 0, 0].tolist() == [200, 100, 50]
+    )
+    assert batch["mask"].data[0, 0, 0] == 1
+
+
+def test_integers_stay_exact():
+    def stacked(*numbers):
+        return A.collate([{"image": np.ones((1, 1)), "id": x} for x in numbers], 1)[0]["id"]
+
+    assert stacked(np.uint64(7), -1).dtype == np.int64
+    for numbers in [(1, 2**40), (np.uint64(2**63), -1), (0.5, 2**24 + 1)]:
+        with pytest.raises(ValueError, match=pattern("'id' JAX would turn into another number")):
+            stacked(*numbers)
+    with jax.enable_x64(True):
+        assert stacked(1, 2**40).tolist() == [1, 2**40]
 
 
 def test_instance_masks_and_labels_need_no_boxes():
@@ -123,20 +156,17 @@ def test_a_clips_objects_are_padded_and_never_its_frames(frames):
         }
 
     batch, _ = A.collate([clip(4), clip(2)], 8, 5, channel_axis=-3)
-    del batch["image"]
+    del batch["image"], batch["source_size"]
     assert {x.shape[: 2 + len(frames)] for x in jax.tree.leaves(batch)} == {(2, *frames, 5)}
 
 
 def test_empty_lists_take_the_others_form_and_polygons_are_listed():
     polygons = [[1, 2, 3], [1, 2, 3, 4]]
     full = sample(4, 6, 2, tags=[[0.5] * 3] * 2, outlines=polygons)
-    batch, _ = A.collate([sample(4, 6, 0, tags=[], outlines=[]), full], 8, 3)
+    batch, _ = A.collate(
+        [sample(4, 6, 0, tags=[], outlines=[]), full], 8, 3, per_item=["objects", "tags"]
+    )
     assert batch["tags"].shape == (2, 3, 3) and batch["outlines"] == [[], polygons]
-
-
-def test_channels_first_are_warned_of():
-    with pytest.warns(UserWarning, match="channel_axis=-3"):
-        A.collate([np.zeros((3, 20, 30), np.uint8)], 16)
 
 
 def test_without_max_items_the_batchs_most_are_kept():
@@ -167,6 +197,14 @@ MISTAKES = {
     "'id' () in sample 0 (2,) per_item": _second(id=[1, 2]),
     "'kinds' a row for each box [2] rows and [3] boxes": lambda: A.collate(
         [sample(4, 6, 3, kinds=[1, 2])], 8, 3, per_item=["kinds"]
+    ),
+    "30 channels channel_axis=-3": lambda: A.collate([np.zeros((3, 20, 30), np.uint8)], 16),
+    "'boxes' no wrapper Boxes": lambda: A.collate([sample(40, 6, 0, boxes=[[1, 1, 3, 30]])], 8),
+    "'depth' no wrapper Mask or Image": lambda: A.collate(
+        [sample(4, 6, 0, depth=np.ones((4, 6)))], 8
+    ),
+    "'yolo' in pixels normalized=True": lambda: A.collate(
+        [sample(4, 6, 1, yolo=A.Boxes([[0.5, 0.5, 0.2, 0.2]]))], 8
     ),
     "per_item has 'lables'": lambda: A.collate([sample(4, 6, 2)], 8, per_item=["lables"]),
 }

@@ -30,7 +30,7 @@ def test_the_oracle_agrees_with_colorsys(rng):
 
 @pytest.mark.parametrize("dtype", IMAGE_DTYPES)
 @pytest.mark.parametrize("name", OPS)
-@pytest.mark.long(keep=14)
+@pytest.mark.slow
 def test_every_dtype_and_channel_axis(name, dtype, backend, rng):
     op = OPS[name]
     # Odd sizes put every image and plane at another alignment, and each spans several tiles.
@@ -51,7 +51,7 @@ def test_aligned_images(name, dtype, backend, rng):
 
 
 @pytest.mark.parametrize("seed", range(48))
-@pytest.mark.long(keep=16)
+@pytest.mark.slow
 def test_random_shapes_and_parameter_shapes(seed, backend):
     rng = np.random.default_rng(seed)
     op = list(OPS.values())[seed % len(OPS)]
@@ -72,7 +72,7 @@ def test_images_with_no_pixels(name, shape, backend, rng):
 
 @pytest.mark.parametrize("channels", [1, 2, 4, 13, 300])
 @pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float64"])
-@pytest.mark.long(keep=5)
+@pytest.mark.slow
 def test_other_channel_counts(channels, dtype, backend, rng):
     image = random_image(rng, (2, 47, 51, channels), dtype)
     mean, std = rng.uniform(0.3, 0.7, (2, channels)).astype(np.float32)
@@ -115,7 +115,7 @@ def test_jitter_skips_wild_and_repeated_traced_entries(backend, rng):
 
 
 @pytest.mark.parametrize("delta", [0.0, 0.1, 0.5, -0.37])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_hue_of_every_uint8_colour(delta, backend):
     colours = np.arange(2**24, dtype="<u4").view(np.uint8).reshape(256, -1, 4)[..., :3]
     got = np.asarray(jaxops.adjust_hue(colours, delta))

@@ -40,7 +40,7 @@ def test_a_neutral_parameter_gives_the_identity_at_kinks(neutral, differentiate,
 
 
 @pytest.mark.parametrize("name", OPS)
-@pytest.mark.long(keep=6)
+@pytest.mark.slow
 def test_derivatives_at_kinks_are_finite_and_those_of_the_cpu(name, backend, rng):
     op = OPS[name]
     parameters = op.parameters(rng, ())
@@ -112,7 +112,7 @@ def test_normalize_of_uint8_has_gradients_in_mean_and_std(backend):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 @pytest.mark.parametrize("channel_axis", range(4))
-@pytest.mark.long(keep=4)
+@pytest.mark.slow
 def test_hues_derivatives_over_many_tiles(channel_axis, dtype, backend, rng):
     # No two channels tie, and at these deltas no pixel lands on a kink.
     image = (np.argsort(rng.random((3, 53, 59, 8)))[..., :3] / 8).astype(jnp.dtype(dtype))

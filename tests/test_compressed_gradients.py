@@ -30,7 +30,7 @@ def gradients(optimizer, codec, mesh=None, **options):
 
 
 @each_codec
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_every_tensor_is_sent_whatever_its_scale_and_nothing_is_lost(codec, rng):
     """With `identity`, the parameters are the sum of all that was sent."""
     shapes = [(33, 7), (2, 9, 3), (), (0, 3), (1,), (50,), (3, 200), (5,)]
@@ -69,7 +69,7 @@ def test_a_bitmap_step_is_the_mean_of_the_oracles_levels(rng):
 
 
 @each_codec
-@pytest.mark.long
+@pytest.mark.slow
 def test_it_learns_on_the_default_device(codec, backend, rng):
     params, batch = problem(rng, inputs=30, outputs=1001)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 300), b1=0.5)
@@ -125,7 +125,7 @@ def chain_step(tx, check_vma=True, cast=True):
 
 
 @each_exchange
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_all_mean_in_a_chain_takes_the_same_steps(codec, rng):
     params, (x, y) = problem(rng)
     expected, its_state, _ = fit(optax.adam(0.1), codec, params, (x, y), 4, compress="gradients")

@@ -28,7 +28,6 @@ def stacked(case, rng, count, batch=2):
     return [np.stack(values) for values in zip(*calls, strict=True)]
 
 
-@pytest.mark.every_case
 @each(CASES)
 def test_matches_the_oracle(case, backend, rng):
     args = case.arguments(rng, 3)
@@ -94,7 +93,9 @@ def test_export_with_a_symbolic_batch(case, backend, rng):
         return jax.ShapeDtypeStruct(shape, one.dtype)
 
     specs = map(symbolic, case.arguments(rng, 1), case.arguments(rng, 2))
-    allowed = [jax.export.DisabledSafetyCheck.custom_call(case.target)]
+    # A mask's image is moved too, by a call that is dropped only after the export has checked it.
+    targets = {case.target, *["jaxops_augment_pass"] * (case.target == "jaxops_remap")}
+    allowed = list(map(jax.export.DisabledSafetyCheck.custom_call, targets))
     exported = jax.export.export(jax.jit(case.function), disabled_checks=allowed)(*specs)
     assert kernel_calls(exported.mlir_module()) == [case.target] * (backend == "cuda")
     for size in (1, 3):
@@ -104,7 +105,7 @@ def test_export_with_a_symbolic_batch(case, backend, rng):
 
 @each(
     (case for case in CASES if case.differentiable),
-    (r"jitter_|scalar\.igamma", pytest.mark.long(keep=1)),
+    (r"jitter_|scalar\.igamma", pytest.mark.slow),
 )
 def test_derivatives_match_the_oracles_differences(case, backend, rng):
     args = case.arguments(rng, 2)

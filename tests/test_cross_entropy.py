@@ -10,8 +10,7 @@ import pytest
 
 import jaxops
 from tests.oracles import one_hot as oracle
-from tests.support import assert_close, x64_for
-from tests.test_augment_paths import sweep
+from tests.support import assert_close, on_gpu, x64_for
 
 
 def loss_and_gradient(logits, indices, weights, **options):
@@ -20,16 +19,16 @@ def loss_and_gradient(logits, indices, weights, **options):
     return losses, *pull(weights)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", *map(sweep, ["float32", "float16", "float64"])])
+@pytest.mark.parametrize("dtype", ["bfloat16", *map(on_gpu, ["float32", "float16", "float64"])])
 @pytest.mark.parametrize(
     ("shape", "axis"),
     [
         ((5, 1001), 1),
         ((3, 21, 37), 1),
-        *(sweep((37, depth), 1) for depth in (1, 2, 9, 21, 64, 127, 129, 4099, 50_257)),
-        sweep((700, 3), 0),
-        sweep((2, 300, 70), 1),
-        sweep((19, 140_000), 0),
+        *(on_gpu((37, depth), 1) for depth in (1, 2, 9, 21, 64, 127, 129, 4099, 50_257)),
+        on_gpu((700, 3), 0),
+        on_gpu((2, 300, 70), 1),
+        on_gpu((19, 140_000), 0),
     ],
 )
 def test_losses_and_gradients(shape, axis, dtype, backend, rng):
@@ -64,3 +63,12 @@ def test_masked_huge_and_ignored_rows(depth, backend):
     expected[:3, -2:] = 0.5, -0.5
     assert_close(np.delete(gradient, 3, 0), expected)
     assert np.isnan(gradient[3, -1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("masked", [2, 3000])
+def test_classes_masked_with_the_lowest_number_leave_the_loss_finite(masked, dtype, backend):
+    lowest = float(jnp.finfo(dtype).min)
+    logits = jnp.array([1, 2, 3] + [lowest] * masked, dtype)
+    loss = jaxops.one_hot_cross_entropy(logits, 0, label_smoothing=0.1)
+    assert float(loss) == pytest.approx(0.1 * -lowest * masked / (masked + 3), rel=1e-4)

@@ -4,6 +4,7 @@ Lowering needs only the built kernels. Compiling uses the real GPU compiler, fro
 for four imaginary cards.
 """
 
+import inspect
 import re
 from functools import partial
 
@@ -13,6 +14,7 @@ import numpy as np
 import optax
 import pytest
 from jax.experimental import topologies
+from jax.experimental.compute_on import compute_on
 from jax.sharding import AxisType, Mesh, NamedSharding, make_single_device_sharding
 
 import jaxops
@@ -24,8 +26,6 @@ from tests.cases.color import OPS
 from tests.cases.compression import formats
 from tests.sharded import COLLECTIVES, collective_sizes, modes_of, shard
 from tests.support import kernel_calls, lower_for_cuda, need
-
-pytestmark = pytest.mark.every_case
 
 IMAGINARY_CARD = """
 gpu_device_info {
@@ -251,7 +251,7 @@ def test_a_codecs_workspace_is_small(form, dtype, gpus):
 )
 def test_a_training_step_runs_the_kernels_and_sends_only_messages(codec, name, gpus):
     mesh = Mesh(gpus, ("workers",))
-    dp = C.DataParallel(optax.adam(1e-3), codec, mesh)
+    dp = C.DataParallel(optax.adam(1e-3), codec, mesh, compress="updates")
     params, batch = (jax.ShapeDtypeStruct(shape, "float32") for shape in [(300, 400), (8, 300)])
     step = jax.jit(
         dp.train_step(lambda params, batch: jnp.tanh(params * batch.mean(0)[:, None]).mean()),
@@ -272,3 +272,16 @@ def test_gradients_of_sharded_parameters_are_sent_in_small_messages(codec, gpus)
     program = step.lower(params, jax.eval_shape(dp.init, params), batch).compile().as_text()
     assert kernel_calls(program) == ["jaxops_encode_threshold"] * (codec != C.Bitmap())
     assert 0 < max(collective_sizes(program)) <= params.size // 4 + 2 * 400
+
+
+def test_an_op_that_is_computed_on_the_host_runs_as_jnp():
+    options = {"compute_type": "device_host"}
+    if "out_memory_spaces" in inspect.signature(compute_on).parameters:
+        options["out_memory_spaces"] = jax.memory.Space.Device
+
+    def program(image):
+        on_host = compute_on(**options)(jax.jit(lambda x: jaxops.adjust_hue(x, 0.1)))
+        return jaxops.equalize(on_host(image))
+
+    with jaxops.use_backend("auto"):
+        assert kernel_calls(lower_for_cuda(program, np.ones((4, 4, 3)))) == ["jaxops_equalize"]

@@ -5,25 +5,81 @@ import numpy as np
 import pytest
 
 from jaxops import augment as A
-from tests.oracles import geometry
+from tests.oracles import geometry, targets
 from tests.pipelines import KEY, check, check_gradients, drawn, images_for
-from tests.support import random_image
+from tests.support import on_gpu, random_image
 
 
-def test_two_resizes_become_one_of_the_nearest_box_of_whole_pixels(backend, rng):
+def test_a_resize_that_enlarges_is_folded_into_the_next(backend, rng):
     steps = [
         A.RandomResize(5, 9),
         A.RandomHorizontalFlip(),
         A.RandomSizeCrop(2, 9),
         A.Resize((8, 9)),
     ]
-    own = {"size": (10, 15)}, {"on": True}, {"box": (1, 2, 6, 9)}, {}
+    own = {"size": (99, 150)}, {"on": True}, {"box": (10, 20, 59, 91)}, {}
     view, image = A.Compose(steps), random_image(rng, (33, 50, 3))
     params = {"sizes": None, "steps": own}
     got = view.apply(params, {"image": image, "boxes": A.Boxes([[13, 3, 43, 23]])})
     expected = geometry.resized_crop(image[:, ::-1], (3, 7, 20, 30), (8, 9))
     np.testing.assert_allclose(got["image"], expected, atol=1e-5)
     np.testing.assert_allclose(got["boxes"].data, [[0, 0, 9, 8]], atol=1e-5)
+
+
+SHRINK, FLIP = A.RandomResize(4, 8), A.RandomHorizontalFlip()
+TWICE = {
+    "and back": [SHRINK, A.Resize((32, 32))],
+    "in a branch": [
+        FLIP,
+        A.RandomChoice(
+            [
+                A.RandomResize(30, 50),
+                A.Compose([A.RandomResize(9, 12), A.RandomSizeCrop(5, 9), A.RandomResize(20, 30)]),
+            ]
+        ),
+        A.FixedSizeCrop(24, 0.5),
+        A.ColorJitter(0.3, 0.3),
+    ],
+    "after a zoom": [
+        A.RandomZoomOut(0.3, (2, 3), 1),
+        A.RandomApply([A.RandomResize(33, 38, "bicubic")]),
+        FLIP,
+        A.Resize((40, 50)),
+    ],
+    "thrice": [
+        A.RandomApply([A.RandomResize(12, 19, "nearest-exact")]),
+        FLIP,
+        A.RandomApply([SHRINK]),
+        A.RandomResizedCrop(17),
+    ],
+    "after an optional pass": [A.RandomApply([A.GaussianBlur(3)]), SHRINK, A.Resize((9, 30))],
+    "before a fork": [
+        SHRINK,
+        A.RandomChoice([A.CenterCrop(9), A.Compose([A.Resize((20, 20)), A.Resize((9, 9))])]),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", TWICE)
+@pytest.mark.parametrize("dtype", ["uint8", on_gpu("float32")])
+@pytest.mark.slow
+def test_a_resize_that_shrinks_loses_its_detail_whatever_follows(name, dtype, backend, rng):
+    view, images = A.Compose(TWICE[name]), random_image(rng, (8, 28, 32, 3), dtype)
+    sizes = None if "optional" in name else rng.integers(20, 29, (8, 2), np.int32)
+    check(view, images, params=(params := drawn(view, images, sizes)))
+    masks = random_image(rng, (8, 28, 32, 1), "uint8")
+    got = jax.jit(view.apply)(params, {"image": images, "mask": A.Mask(masks)})["mask"].data
+    for i in range(8):
+        moves = targets.moves(view, jax.tree.map(lambda x, i=i: x[i], params), (28, 32))
+        np.testing.assert_array_equal(got[i], targets.mask(moves, masks[i], 0))
+
+
+def test_gradients_and_depth_through_two_resizes(backend, rng):
+    view, images = A.Compose([SHRINK, A.Resize((9, 11))]), random_image(rng, (2, 10, 12, 3))
+    check_gradients(view, images, drawn(view, images), rng)
+    got = view(KEY, {"image": images, "depth": A.Image(images, color=False)})
+    np.testing.assert_allclose(got["depth"].data, got["image"], atol=1e-6)
+    assert len(view.explain((10, 12, 3)).splitlines()) == 2
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
@@ -81,7 +137,7 @@ ENDS = {
 }
 
 
-@pytest.mark.sweep
+@pytest.mark.gpu
 @pytest.mark.parametrize("channel_axis", [-1, -3])
 @pytest.mark.parametrize("size", [(150, 292), (37, 71)], ids=str)
 @pytest.mark.parametrize(

@@ -20,7 +20,6 @@ from jaxops._src import extension
 from jaxops._src.kernel_digest import digest_of, expected_digest
 
 SOURCES = Path(__file__).parents[1] / "xla_kernels"
-pytestmark = pytest.mark.every_case
 
 
 @pytest.fixture
@@ -220,3 +219,24 @@ def test_the_driver_refuses_machine_code_for_another_card(tmp_path):
     assert status(card) in (b"cudaErrorNoKernelImageForDevice", b"cudaErrorInvalidDeviceFunction")
     with jaxops.use_backend("jnp"):
         assert jaxops.rgb_to_hsv(np.ones(3, "f")).tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize(("cards", "loaded"), [(1, []), (2, [0])])
+def test_all_kernels_are_loaded_at_once_only_where_collectives_may_run(cards, loaded, machine):
+    asked = []
+    with mock.patch.object(jax, "devices", return_value=[SimpleNamespace(platform="gpu")] * cards):
+        assert machine.load({0: "9.0"}, load_all=lambda card: (asked.append(card), 1)) is None
+    assert asked == loaded
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(shutil.which("cuobjdump") is None, reason="needs cuobjdump on PATH")
+def test_loading_all_kernels_misses_none():
+    import _jaxops_kernels
+
+    card, capability = next(iter(extension.local_cards().items()))
+    command = ["cuobjdump", "--dump-resource-usage", _jaxops_kernels.__file__]
+    listed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    error, count = _jaxops_kernels.load_all(card)
+    built = len(set(re.findall(r"Function (\S+):", listed)))
+    assert error == "" and count >= built > 100, capability

@@ -54,7 +54,7 @@ def test_a_blurs_gradient_in_sigma_keeps_no_image_for_each_tap(kernel_size):
     ],
 )
 @pytest.mark.parametrize("width", [510, 530], ids=["by taps", "in tiles"])
-@pytest.mark.long(keep=3)
+@pytest.mark.slow
 def test_a_large_image(width, interpolation, antialias, size, axis, rng):
     boxes = [
         (0, 0, 170, 530),
@@ -71,7 +71,7 @@ def test_a_large_image(width, interpolation, antialias, size, axis, rng):
 
 
 @pytest.mark.parametrize("width", [500, 520], ids=["by taps", "in tiles"])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_flipped_and_padded_images_of_unequal_sizes(width, rng):
     flips = [A.RandomVerticalFlip(), A.RandomHorizontalFlip()]
     pad = A.RandomCrop((30, width), padding=(200, 9), padding_mode="reflect")
@@ -84,7 +84,7 @@ def test_flipped_and_padded_images_of_unequal_sizes(width, rng):
 
 
 @pytest.mark.parametrize("width", [130, 530], ids=["by taps", "in tiles"])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_large_images_on_explicit_axes(width, rng):
     sharding = jax.NamedSharding(
         jax.make_mesh((4,), ("d",), devices=jax.devices("cpu")), jax.P("d")

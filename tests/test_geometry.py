@@ -43,7 +43,7 @@ def check_crop(image, boxes, size, channel_axis=-1, **how):
 
 
 @each_filter
-@pytest.mark.long(keep=2)
+@pytest.mark.slow
 def test_boxes_inside_across_and_outside_the_edges(interpolation, antialias, backend, rng):
     boxes = np.int32(
         [
@@ -59,7 +59,7 @@ def test_boxes_inside_across_and_outside_the_edges(interpolation, antialias, bac
 
 
 @pytest.mark.parametrize(("axis", "antialias"), [(-1, True), (-3, True), (-1, False)])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_bytes_whose_rows_are_enlarged_or_nearly(axis, antialias, backend, rng):
     """The kernel has a way of its own for these. The columns are enlarged or much reduced."""
     heights = [1, 2, 5, 14, 21, 40, 41, 42, 43, 44]
@@ -69,7 +69,7 @@ def test_bytes_whose_rows_are_enlarged_or_nearly(axis, antialias, backend, rng):
 
 
 @pytest.mark.parametrize("seed", range(10))
-@pytest.mark.long(keep=3)
+@pytest.mark.slow
 def test_random_shapes_formats_boxes_and_sigmas(seed, backend):
     rng = np.random.default_rng(seed)
     (dtype, *_), (interpolation, antialias) = FORMATS[rng.integers(5)], FILTERS[seed % 5]
@@ -86,7 +86,7 @@ def test_random_shapes_formats_boxes_and_sigmas(seed, backend):
 
 
 @each_filter
-@pytest.mark.long(keep=3)
+@pytest.mark.slow
 def test_wild_boxes(interpolation, antialias, backend, rng):
     low, high = -(2**31), 2**31 - 1
     boxes = np.int32(
@@ -150,7 +150,7 @@ def test_empty_images(backend):
     ("shape", "kernel_size"),
     [((37, 301), 23), ((70, 33), 33), ((1, 1), 3), ((2, 3), 9), ((21, 50), 1), ((19, 45), 75)],
 )
-@pytest.mark.long(keep=6)
+@pytest.mark.slow
 def test_blurs(shape, kernel_size, padding, backend, rng):
     sigmas = np.float32([0, 0.1, 0.3, 0.5, 0.6, 0.8, 1.2, 1.5, 2.1, 9, np.inf])
     options = {"kernel_size": kernel_size, "padding": padding}

@@ -14,7 +14,7 @@ import pytest
 import jaxops
 from jaxops import augment as A
 from jaxops._src import linearization
-from tests import matrices, test_augment_random
+from tests import matrices
 from tests.cases.augment import standard_view
 from tests.cases.color import OPS
 from tests.conftest import ON_GPU
@@ -23,11 +23,8 @@ from tests.oracles import geometry as geometry_oracle
 from tests.oracles import warp as warp_oracle
 from tests.pipelines import KEY, check_gradients, drawn, expect, on_every_branch
 from tests.random_steps import each_seed
-from tests.support import assert_close
-from tests.test_augment_paths import sweep
+from tests.support import assert_close, on_gpu
 from tests.test_augment_random import random_pipeline, tone_pipeline
-
-pytestmark = test_augment_random.pytestmark
 
 
 @pytest.fixture(params=["cuda" if ON_GPU else "jnp"])
@@ -72,7 +69,7 @@ def check_linear(function, oracle, shape, dtype, axis, rng, tolerance=2e-6):
     assert_close(gradient, np.moveaxis(expected, -1, axis), tolerance=most * tolerance)
 
 
-FORMATS = [("float32", 3, -1), sweep("bfloat16", 5, -3), sweep("float16", 13, -1)]
+FORMATS = [("float32", 3, -1), on_gpu("bfloat16", 5, -3), on_gpu("float16", 13, -1)]
 BOXES = [
     (0, 0, 19, 23),
     (3, 2, 2, 3),
@@ -84,13 +81,13 @@ BOXES = [
 
 
 @pytest.mark.parametrize(("dtype", "channels", "axis"), FORMATS)
-@pytest.mark.parametrize("size", [(17, 9), sweep((70, 45)), sweep((1, 2))], ids=str)
+@pytest.mark.parametrize("size", [(17, 9), on_gpu((70, 45)), on_gpu((1, 2))], ids=str)
 @pytest.mark.parametrize(
     "how",
     [
         ("bilinear", True),
         *map(
-            sweep,
+            on_gpu,
             [("bicubic", True), ("bicubic", False), ("bilinear", False), ("nearest-exact", True)],
         ),
     ],
@@ -103,9 +100,9 @@ def test_resized_crop(how, size, dtype, channels, axis, backend, rng):
 
 
 @pytest.mark.parametrize(("dtype", "channels", "axis"), FORMATS)
-@pytest.mark.parametrize("sides", [(4, 27), sweep((1, 2)), sweep((30, 13))], ids=str)
-@pytest.mark.parametrize("kernel_size", [9, sweep(31), sweep(45)])
-@pytest.mark.parametrize("padding", ["reflect", sweep("zeros")])
+@pytest.mark.parametrize("sides", [(4, 27), on_gpu((1, 2)), on_gpu((30, 13))], ids=str)
+@pytest.mark.parametrize("kernel_size", [9, on_gpu(31), on_gpu(45)])
+@pytest.mark.parametrize("padding", ["reflect", on_gpu("zeros")])
 def test_blur(padding, kernel_size, sides, dtype, channels, axis, backend, rng):
     options = {"sigma": np.float32([0, 0.6, 5]), "kernel_size": kernel_size, "padding": padding}
     functions = (partial(x.gaussian_blur, **options) for x in (jaxops, geometry_oracle))
@@ -113,7 +110,7 @@ def test_blur(padding, kernel_size, sides, dtype, channels, axis, backend, rng):
 
 
 @pytest.mark.parametrize(("dtype", "channels", "axis"), FORMATS)
-@pytest.mark.parametrize("interpolation", ["bilinear", sweep("nearest"), sweep("bicubic")])
+@pytest.mark.parametrize("interpolation", ["bilinear", on_gpu("nearest"), on_gpu("bicubic")])
 def test_warp(interpolation, dtype, channels, axis, backend, rng):
     sides, size = (19, 23), (35, 21)
     turns = [(0, 1), (90, 1), (37, 0.3), (200, 9)]
@@ -128,8 +125,8 @@ def test_warp(interpolation, dtype, channels, axis, backend, rng):
     check_linear(*functions, (len(chosen), *sides, channels), dtype, axis, rng, tolerance=2e-5)
 
 
-@pytest.mark.parametrize("axis", [3, sweep(1), sweep(0), sweep(2)])
-@pytest.mark.parametrize("name", [x if x == "jitter_tf" else sweep(x) for x in OPS])
+@pytest.mark.parametrize("axis", [3, on_gpu(1), on_gpu(0), on_gpu(2)])
+@pytest.mark.parametrize("name", [x if x == "jitter_tf" else on_gpu(x) for x in OPS])
 def test_colour(name, axis, backend, rng):
     op = OPS[name]
     function, oracle = op.bound(axis)
@@ -199,8 +196,8 @@ def test_random_pipelines_with_tones_agree_with_jnp(seed, backend, rng):
     assert_mostly_close(tangent, expected, view)
 
 
-@pytest.mark.parametrize("mode", ["reflect", *map(sweep, ["constant", "edge", "symmetric"])])
-@pytest.mark.parametrize("sides", [(5, 3), sweep((1, 2)), sweep((40, 50))], ids=str)
+@pytest.mark.parametrize("mode", ["reflect", *map(on_gpu, ["constant", "edge", "symmetric"])])
+@pytest.mark.parametrize("sides", [(5, 3), on_gpu((1, 2)), on_gpu((40, 50))], ids=str)
 def test_padding_many_times_as_wide_as_the_image(sides, mode, backend, rng):
     pad = A.RandomCrop((40, 50), padding=(31, 25), padding_mode=mode)
     view = A.Compose([A.Resize(sides), A.RandomVerticalFlip(), pad, A.RandomHorizontalFlip()])

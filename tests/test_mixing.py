@@ -30,7 +30,7 @@ SHAPES = [
 @pytest.mark.parametrize(
     ("shape", "dtype", "channel_axis"),
     [
-        pytest.param(shape, dtype, axis, marks=[pytest.mark.sweep] * (i != j))
+        pytest.param(shape, dtype, axis, marks=[pytest.mark.gpu] * (i != j))
         for i, shape in enumerate(SHAPES)
         for j, dtype in enumerate(IMAGE_DTYPES)
         for axis in [(-1, -3)[(i + j // 2) % 2]]

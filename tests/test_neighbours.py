@@ -10,8 +10,6 @@ import pytest
 import jaxops
 from tests.support import assert_close, kernel_calls, lower_for_cuda, need
 
-pytestmark = pytest.mark.every_case
-
 CHEAP = {
     "multiply": partial(jaxops.scalar.multiply, s=3),
     "brightness": partial(jaxops.adjust_brightness, amount=1.25, convention="torchvision"),

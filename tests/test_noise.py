@@ -38,7 +38,7 @@ def test_boxes_that_are_clipped_empty_or_wild(value, backend, rng):
     [
         (3, -1),
         *(
-            pytest.param(*x, marks=pytest.mark.sweep)
+            pytest.param(*x, marks=pytest.mark.gpu)
             for x in [(3, -3), (1, -1), (4, -1), (5, -1), (5, -3)]
         ),
     ],

@@ -11,7 +11,7 @@ from jaxops import augment as A
 from tests.oracles import augment as oracle
 from tests.oracles import policy, tone
 from tests.pipelines import KEY, check, drawn
-from tests.support import assert_within, random_image
+from tests.support import assert_within, on_gpu, random_image
 
 TIMM = "rand-m9-mstd0.5-inc1"
 
@@ -29,18 +29,14 @@ def dull_images(rng, shape):
     return np.uint8(40 + 150 * rng.random(shape) ** 2)
 
 
-def sweep(*values):
-    return pytest.param(*values, marks=pytest.mark.sweep)
-
-
 @pytest.mark.parametrize(
     ("shape", "options"),
     [
         ((18, 21, 3), {}),
-        sweep((19, 16, 1), {"dtype": "float32"}),
-        sweep((33, 70, 3), {"channel_axis": -3, "dtype": "bfloat16"}),
-        sweep((1, 1, 3), {}),
-        sweep((2, 35, 1), {"channel_axis": -3}),
+        on_gpu((19, 16, 1), {"dtype": "float32"}),
+        on_gpu((33, 70, 3), {"channel_axis": -3, "dtype": "bfloat16"}),
+        on_gpu((1, 1, 3), {}),
+        on_gpu((2, 35, 1), {"channel_axis": -3}),
     ],
 )
 def test_every_pair_of_ops(shape, options, backend, rng):
@@ -60,15 +56,17 @@ def test_every_pair_of_ops(shape, options, backend, rng):
     ("step", "shape"),
     [
         (A.RandAugment(32, 4), (4, 20, 22, 3)),
-        sweep(A.TrivialAugmentWide(), (60, 40, 45, 3)),
-        sweep(A.AutoAugment("svhn"), (60, 32, 32, 3)),
+        on_gpu(A.TrivialAugmentWide(), (60, 40, 45, 3)),
+        on_gpu(A.AutoAugment("svhn"), (60, 32, 32, 3)),
     ],
 )
 def test_what_is_drawn(step, shape, backend, rng):
     check(A.Compose([step]), dull_images(rng, shape))
 
 
-@pytest.mark.parametrize("size", [sweep((224, 224)), sweep((301, 403)), sweep((3, 9001))], ids=str)
+@pytest.mark.parametrize(
+    "size", [on_gpu((224, 224)), on_gpu((301, 403)), on_gpu((3, 9001))], ids=str
+)
 def test_histograms_and_sharpness_of_larger_images(size, backend, rng):
     step, names = A.RandAugment(), ["Equalize", "AutoContrast", "Contrast", "Sharpness"]
     params = alone(step, op=list(zip(names, names[::-1], strict=True)), magnitude=0.7)
@@ -83,7 +81,7 @@ WARPS = [
 
 
 @pytest.mark.parametrize(
-    "size", [(37, 70), sweep((1, 2)), sweep((96, 128)), sweep((131, 33))], ids=str
+    "size", [(37, 70), on_gpu((1, 2)), on_gpu((96, 128)), on_gpu((131, 33))], ids=str
 )
 def test_warps_that_filter(size, backend, rng):
     """Once as the last op, and once before another that is exact."""
@@ -103,7 +101,7 @@ def test_warps_that_filter(size, backend, rng):
     assert_within(got, 255 * oracle.apply(view, params, images), 255 * (1e-5 + 1e-6 * max(size)))
 
 
-@pytest.mark.parametrize("dtype", ["uint8", sweep("float32")])
+@pytest.mark.parametrize("dtype", ["uint8", on_gpu("float32")])
 def test_a_policy_rounds_what_reaches_it_and_all_is_one_pass(dtype, backend, rng):
     step, before = A.RandAugment(), [A.RandomResizedCrop((23, 41)), A.ColorJitter(0.3, 0.3)]
     view = A.Compose([*before, step, A.Normalize(0, 1 / 255), A.RandomErasing(0)])
@@ -126,12 +124,12 @@ def test_a_policy_rounds_what_reaches_it_and_all_is_one_pass(dtype, backend, rng
     ("crop", "sides", "channel_axis"),
     [
         (A.RandomResizedCrop((45, 70), interpolation="bicubic"), (60, 90, 3), -1),
-        sweep(A.RandomResizedCrop((150, 300)), (200, 331, 3), -1),
-        sweep(A.RandomResizedCrop((21, 33)), (150, 400, 3), -1),
-        sweep(A.RandomResizedCrop(40, interpolation="bicubic"), (130, 141, 3), -3),
-        sweep(A.RandomResizedCrop(40, interpolation="bicubic", antialias=False), (200, 90, 1), -1),
-        sweep(A.RandomResizedCrop((170, 9), antialias=False), (5, 30, 3), -3),
-        sweep(A.Compose([A.Resize(30), A.RandomCrop(28, 2, fill=0.3)]), (30, 41, 3), -1),
+        on_gpu(A.RandomResizedCrop((150, 300)), (200, 331, 3), -1),
+        on_gpu(A.RandomResizedCrop((21, 33)), (150, 400, 3), -1),
+        on_gpu(A.RandomResizedCrop(40, interpolation="bicubic"), (130, 141, 3), -3),
+        on_gpu(A.RandomResizedCrop(40, interpolation="bicubic", antialias=False), (200, 90, 1), -1),
+        on_gpu(A.RandomResizedCrop((170, 9), antialias=False), (5, 30, 3), -3),
+        on_gpu(A.Compose([A.Resize(30), A.RandomCrop(28, 2, fill=0.3)]), (30, 41, 3), -1),
     ],
 )
 def test_the_canvas_at_any_scale_and_either_way_up(crop, sides, channel_axis, backend, rng):
@@ -181,7 +179,7 @@ def test_a_flat_grey_image_stays_as_it_is(backend):
     np.testing.assert_array_equal(got, images)
 
 
-@pytest.mark.parametrize("interpolation", ["nearest", sweep("bicubic")])
+@pytest.mark.parametrize("interpolation", ["nearest", on_gpu("bicubic")])
 def test_wild_parameters_are_harmless(interpolation, backend, rng):
     step, wild = A.RandAugment(1, interpolation=interpolation), [np.nan, np.inf, -np.inf, -3e38]
     view, images = A.Compose([step]), dull_images(rng, (16 * len(wild), 9, 40, 3))

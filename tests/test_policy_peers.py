@@ -21,7 +21,6 @@ timm = pytest.importorskip("timm.data.auto_augment")
 torch = pytest.importorskip("torch")
 F = T.functional
 
-pytestmark = pytest.mark.every_case
 
 SIZE, DRAWS = (121, 151), 6000
 FILL = (124, 116, 104)
@@ -71,7 +70,7 @@ def run_each(step, cases, photos):
 @pytest.mark.parametrize(
     ("interpolation", "channels"), [("nearest", 3), ("bilinear", 3), ("nearest", 1)]
 )
-@pytest.mark.long(keep=2)
+@pytest.mark.slow
 def test_each_op_of_torchvision(interpolation, channels, photos, backend):
     theirs, photos = T.TrivialAugmentWide(), photos[..., :channels].copy()
     cases = []
@@ -101,7 +100,7 @@ def our_magnitude(name, argument):
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_each_op_of_timm(interpolation, photos, backend):
     step = A.RandAugment.from_timm("rand-n1-inc1", interpolation, np.divide(FILL, 255))
     random.seed(0)

@@ -15,12 +15,13 @@ PINNED = Path(__file__).parent / "data" / "public_api.txt"
 CORE = [
     "arguments",
     "mistakes",
+    "pillow_images",
     "image",
     "kernel_digest",
     "extension",
     "backend",
-    "lowering",
     "neighbours",
+    "lowering",
     "primitive",
     "linearization",
 ]

@@ -71,7 +71,7 @@ def is_clear(name, x, s):
 
 
 @pytest.mark.parametrize("dtype", [*INTEGER_DTYPES, *IMAGE_DTYPES[1:]])
-@pytest.mark.long(keep=3)
+@pytest.mark.slow
 def test_numbers(dtype, backend):
     x, s = all_pairs(dtype)
     names = [name for name in OPS if "int" in dtype or name in oracle.ON_FLOATS | oracle.TESTS]
@@ -97,7 +97,7 @@ def test_bools(backend):
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES)
-@pytest.mark.long(keep=5)
+@pytest.mark.slow
 def test_conditions(dtype, backend):
     x, s = all_pairs(dtype)
     conditions = oracle.conditions(eps=1.25)

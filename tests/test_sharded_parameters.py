@@ -42,7 +42,7 @@ def placed(params, mesh):
     ],
     ids=str,
 )
-@pytest.mark.long(keep=2)
+@pytest.mark.slow
 def test_everything_stays_sharded_and_it_learns(codec, mode, kind, rng):
     params, batch = problem(rng, inputs=40, outputs=200)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 300), b1=0.5)
@@ -64,7 +64,7 @@ def test_everything_stays_sharded_and_it_learns(codec, mode, kind, rng):
 
 
 @pytest.mark.parametrize("codec", [None, C.Bitmap()], ids=str)
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_a_global_norm_sees_all_shards(codec, rng):
     """A column lies in one shard, so the bitmap's scales are the same too."""
     params, batch = problem(rng, inputs=20, outputs=8)
@@ -81,7 +81,7 @@ def test_a_global_norm_sees_all_shards(codec, rng):
     [optax.adafactor(0.1, min_dim_size_to_factor=2), optax.MultiSteps(optax.sgd(0.1), 2)],
     ids=["adafactor", "MultiSteps"],
 )
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_statistics_of_sharded_values_in_bfloat16(optimizer, rng):
     def with_state(params, _, batch):
         means = (batch[0] @ params["weights"]).mean(0)

@@ -3,21 +3,18 @@
 import importlib
 import math
 
-import pytest
-
 from jaxops._src.augment import mix, policy, scheduler, stage_call
 from jaxops._src.augment.targets.remap import WARP_FLOATS
 from jaxops._src.color import kernel_layout, kinds
 from jaxops._src.compression import threshold
 from jaxops._src.geometry import blur, filters, gaussian, sizes, window
-from jaxops._src.lowering import WORKSPACE_ALIGNMENT
+from jaxops._src.lowering import MAX_SHARED_AXES, WORKSPACE_ALIGNMENT
 from jaxops._src.space_to_batch import MAX_SPATIAL_AXES
 from jaxops._src.tone.arithmetic import TALLY_BYTES, TONE_OPS
 from jaxops._src.tone.ops import MAX_CHANNELS
 from tests.support import need
 
 
-@pytest.mark.every_case
 def test_python_and_the_kernels_have_the_same_numbers():
     need("_jaxops_kernels")
     assert importlib.import_module("_jaxops_kernels").constants == {
@@ -36,6 +33,7 @@ def test_python_and_the_kernels_have_the_same_numbers():
         "max turns": scheduler.MAX_TURNS,
         "workspace alignment": WORKSPACE_ALIGNMENT,
         **{f"tone {name}": op.code for name, op in TONE_OPS.items()},
+        "max shared axes": MAX_SHARED_AXES,
         "tally bytes": TALLY_BYTES,
         "max tone channels": MAX_CHANNELS,
         **{f"policy {name}": code for name, code in policy.SLOT_OPS.items()},

@@ -1,5 +1,6 @@
-"""What users of a release may have stored still opens. Never rewrite a file of tests/data/0.1."""
+"""What users of a release may have stored still opens. Never rewrite a file of tests/data/0.*."""
 
+import lzma
 import pickle
 from functools import partial
 from pathlib import Path
@@ -35,23 +36,30 @@ EVERY_STEP = A.Compose(
     dtype="float32",
     channel_axis=-3,
 )
-PIPELINES, EXPORTS = (
-    pickle.loads((STORED / f"{name}.pickle").read_bytes()) for name in ("pipelines", "exports")
-)
-# Ops that 0.1 didn't have, so it exported no program of theirs.
-LATER_TARGETS = {
-    f"jaxops_{name}"
-    for name in (
-        "warp",
-        "one_hot_cross_entropy",
-        "equalize",
-        "autocontrast",
-        "adjust_sharpness",
-        "mix",
-        "remap",
-        "augment_views",
-    )
+
+
+def of_0_2(name):
+    with lzma.open(STORED.parent / "0.2" / f"{name}.pickle.xz") as file:
+        return pickle.load(file)
+
+
+PIPELINES = pickle.loads((STORED / "pipelines.pickle").read_bytes())
+WITH_TARGETS, MIXES, TRAINING = map(of_0_2, ["pipelines", "mixes", "training"])
+EXPORTS = {
+    f"{release} {name}": stored
+    for release, programs in [
+        ("0.1", pickle.loads((STORED / "exports.pickle").read_bytes())),
+        ("0.2", of_0_2("exports")),
+    ]
+    for name, stored in programs.items()
 }
+
+
+def assert_leaves_close(got, expected, atol=1e-4):
+    for new, old in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        assert new.dtype == old.dtype
+        allowed = {"uint8": 1, "float16": 2e-3, "float32": atol}.get(new.dtype.name, 0)
+        np.testing.assert_allclose(np.float64(new), np.float64(old), rtol=0, atol=allowed)
 
 
 @pytest.mark.parametrize("form", formats(capacity=14), ids=lambda form: form.name)
@@ -86,28 +94,56 @@ def test_stored_parameters_give_what_they_gave(name, backend):
         np.testing.assert_allclose(view.apply(params, record.IMAGES), augmented, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", WITH_TARGETS)
+def test_a_pipeline_with_targets_draws_and_gives_what_it_did(name, backend):
+    view, inputs, sizes, params, results = WITH_TARGETS[name]
+    drawn = view.sample(record.KEY, getattr(inputs, "shape", inputs), *sizes)
+    # A matrix comes from sines, which differ in their last bits between platforms.
+    assert jax.tree.structure(drawn) == jax.tree.structure(params)
+    assert_leaves_close(drawn, params, atol=1e-5)
+    if isinstance(view, A.MultiView):
+        assert_leaves_close(view(record.KEY, inputs), results)
+    elif name == "detr":  # 0.2 skipped the first of two resizes, even where that one shrank.
+        is_resized_once = params["steps"][1]["index"] == 0
+        got = view.apply(params, inputs)
+        assert_leaves_close(*jax.tree.map(lambda x: x[is_resized_once], (got, results)))
+    else:
+        assert_leaves_close(view.apply(params, inputs), results)
+
+
+@pytest.mark.parametrize("name", MIXES)
+def test_a_mix_draws_and_gives_what_it_did(name, backend):
+    mix, params, results = MIXES[name]
+    assert_leaves_close(mix.sample(record.KEY, record.IMAGES.shape), params, atol=0)
+    assert_leaves_close(mix.apply(params, record.IMAGES, record.LABELS), results)
+
+
 @pytest.mark.parametrize("platform", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", EXPORTS)
 def test_an_exported_program(name, platform):
     stored = EXPORTS[name]
     exported = jax.export.deserialize(bytearray(stored[platform]))
     with jax.default_device(jax.devices(platform)[0]):
-        results = jax.tree.leaves(exported.call(*stored["arguments"]))
-    for got, expected in zip(results, stored["results"], strict=True):
-        assert got.dtype == expected.dtype
-        atol = {"uint8": 1, "float16": 2e-3, "float32": 1e-4}.get(got.dtype.name, 0)
-        np.testing.assert_allclose(np.float64(got), np.float64(expected), rtol=0, atol=atol)
+        assert_leaves_close(exported.call(*stored["arguments"]), stored["results"])
+
+
+def test_an_exported_program_takes_a_mask_with_no_fill():
+    stored = EXPORTS["0.2 targets"]
+    exported = jax.export.deserialize(bytearray(stored["cpu"]))
+    with jax.default_device(jax.devices("cpu")[0]):
+        results = exported.call(record.KEY, record.with_targets(), record.SIZES)
+    assert_leaves_close(results, stored["results"])
 
 
 def test_every_target_has_an_exported_program():
     programs = (jax.export.deserialize(bytearray(each["cuda"])) for each in EXPORTS.values())
     stored = {target for program in programs for target in kernel_calls(program.mlir_module())}
     targets = {case.target for case in CASES} | {"jaxops_hue_jvp", "jaxops_hue_vjp"}
-    assert stored == targets - LATER_TARGETS
+    assert stored == targets
 
 
 def training(codec):
-    dp = C.DataParallel(optax.adam(0.1), codec, MESH)
+    dp = C.DataParallel(optax.adam(0.1), codec, MESH, compress="updates")
     step = jax.jit(dp.train_step(lambda params, batch: ((params - batch) ** 2).mean()))
     return dp, lambda *carried: step(*carried, np.stack([VALUES, 1 + VALUES[::-1]]))[:2]
 
@@ -122,3 +158,20 @@ def test_a_training_state(name, codec):
     for _ in range(3):
         params, state = jax.block_until_ready(step(params, state))
     np.testing.assert_allclose(params, later, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", TRAINING)
+def test_training_goes_on_as_it_would_have(name):
+    mode, codec, pickled, from_flax, later = TRAINING[name]
+    first, step, adopt = record.trainer(mode, codec)
+    restored = flax.serialization.from_bytes(first, from_flax)
+    *_, as_dicts = flax.serialization.msgpack_restore(from_flax).values()
+    params, model_state, _ = pickled
+    for state in (pickled[2], restored[2], adopt(as_dicts, params)):
+        got, _, _ = record.three_steps(step, (params, model_state, state))
+        assert_leaves_close(got, later, atol=1e-5)
+
+
+def test_the_state_of_all_mean():
+    state, mean = of_0_2("all_mean")
+    assert_leaves_close(record.all_mean_step(state)[0], mean, atol=1e-6)

@@ -9,10 +9,11 @@ import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 from jaxops import augment as A
-from tests.oracles import targets
+from tests import pipelines
+from tests.oracles import geometry, targets
 from tests.pipelines import KEY
 from tests.sharded import collective_results
-from tests.support import ALL_DTYPES, random_image, random_values, x64_for
+from tests.support import ALL_DTYPES, on_gpu, random_image, random_values, x64_for
 
 FLIP = A.RandomHorizontalFlip(1)
 
@@ -131,7 +132,7 @@ def _mask_steps(width):
 
 
 def _some_of_jnp(cases, kept):
-    return [pytest.param(x, marks=[pytest.mark.sweep] * (x not in kept)) for x in cases]
+    return [pytest.param(x, marks=[pytest.mark.gpu] * (x not in kept)) for x in cases]
 
 
 @pytest.mark.parametrize("dtype", _some_of_jnp([*ALL_DTYPES, "int4"], ["int64", "bfloat16"]))
@@ -144,7 +145,7 @@ def test_masks_keep_every_bit(dtype, backend, rng):
 
 
 @pytest.mark.parametrize("count", _some_of_jnp([0, 2, 3, 8, 17, 48, 100], [100]))
-@pytest.mark.long
+@pytest.mark.slow
 def test_any_number_of_instance_masks_in_either_layout(count, backend, rng):
     masks = random_values(rng, (3, 21, 30, count), "bool")
     for channel_axis, width in [(-1, 33), (-3, 33), (-3, 132)] if count else []:
@@ -159,7 +160,8 @@ def test_a_second_image_gets_the_same_draws_and_depth_only_the_geometry(backend,
     inputs = {"image": images, "more": [A.Image(images[::-1]), A.Image(depth, color=False)]}
     params = view.sample(KEY, inputs)
     second, moved = view.apply(params, inputs)["more"]
-    np.testing.assert_array_equal(second.data, view.apply(params, images[::-1]))
+    # XLA compiles the two programs apart, and may fuse a product and a sum in only one.
+    np.testing.assert_allclose(second.data, view.apply(params, images[::-1]), rtol=0, atol=2e-6)
     plain = A.Compose([moves[0], A.RandomRotation(40, "bilinear")])
     expected = plain.apply({**params, "steps": params["steps"][:2]}, depth[..., None])
     np.testing.assert_allclose(moved.data, expected[..., 0], atol=1e-5)
@@ -238,7 +240,7 @@ def test_a_stored_export_with_a_symbolic_batch(expected, backend):
 
 
 @pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_a_sharded_batch_needs_no_collective(mode, expected):
     kind = AxisType.Explicit if mode == "explicit" else AxisType.Auto
     mesh, spec = Mesh(np.array(jax.devices("cpu")), ("batch",), axis_types=(kind,)), jax.P("batch")
@@ -248,3 +250,88 @@ def test_a_sharded_batch_needs_no_collective(mode, expected):
         compiled = jax.jit(function).lower(*args).compile()
     assert collective_results(compiled.as_text()) == []
     _assert_same(compiled(*args), expected)
+
+
+def test_a_photometric_function_draws_as_a_function_does_and_lets_targets_pass(rng):
+    images, masks = random_image(rng, (2, 6, 7, 3)), random_image(rng, (2, 6, 7), "uint8")
+    plain, marked = (
+        A.Compose([step, A.RandomHorizontalFlip(1)])
+        for step in (pipelines.add_noise, A.Photometric(pipelines.add_noise))
+    )
+    got = marked(KEY, {"image": images, "mask": A.Mask(masks)})
+    np.testing.assert_array_equal(got["image"], plain(KEY, images))
+    np.testing.assert_array_equal(got["mask"].data, masks[..., ::-1])
+
+
+def test_normalized_boxes_are_shares_of_each_images_own_sides():
+    yolo = A.Boxes(np.float32([[[0.25, 0.5, 0.3, 0.2]]] * 2), format="cxcywh", normalized=True)
+    inputs = {"image": np.zeros((2, 20, 40, 3), np.uint8), "boxes": yolo}
+    view = A.Compose([A.RandomHorizontalFlip(1), A.FixedSizeCrop((20, 80))])
+    got = jax.jit(view)(KEY, inputs, np.int32([(20, 40), (10, 20)]))["boxes"]
+    expected = [[[0.375, 0.5, 0.15, 0.2]], [[0.1875, 0.25, 0.075, 0.1]]]
+    np.testing.assert_allclose(got.data, expected, atol=1e-6)
+    assert got.normalized and got.valid.all()
+
+
+def test_only_what_a_step_cuts_off_is_lost(rng):
+    shares = rng.uniform(0.001, 0.3, (200, 2))
+    at_the_corner = np.float32(np.hstack([1 - shares / 2, shares]).round(6))
+    boxes = A.Boxes(at_the_corner, format="cxcywh", normalized=True)
+    inputs = {"image": np.zeros((333, 517, 1), np.uint8), "boxes": boxes}
+    keep_whole = A.SanitizeBoundingBoxes(0, 0, min_visibility=1)
+    steps = [A.Resize((211, 97)), A.RandomHorizontalFlip(1), A.Resize((77, 301))]
+    assert A.Compose([*steps, keep_whole])(KEY, inputs)["boxes"].valid.all()
+    assert not A.Compose([A.CenterCrop((331, 517)), keep_whole])(KEY, inputs)["boxes"].valid.any()
+
+
+def test_segmentation_pads_with_255_unless_a_fill_was_passed():
+    ones = np.ones((2, 8, 8), np.uint8)
+    masks = {"plain": A.Mask(ones), "zero": A.Mask(ones, 0), "shown": A.Mask(ones > 0)}
+    view = A.Compose([A.recipes.segmentation(16, base_size=4, mean=0.5, std=0.5)])
+    samples = [{"image": ones[0], **{k: A.Mask(x.data[0], x.fill) for k, x in masks.items()}}]
+    for arguments in [({"image": ones[..., None], **masks},), A.collate(samples, 12)]:
+        got = jax.jit(view)(KEY, *arguments)
+        assert [int(got[name].data[0, -1, -1]) for name in masks] == [255, 0, 0]
+
+
+def test_an_edited_corner_may_lie_in_the_padding(backend):
+    view, image = A.Compose([A.FixedSizeCrop(48)]), np.full((32, 32, 1), 9, np.uint8)
+    params = {"sizes": None, "steps": ({"corner": (-19, 0)},)}
+    got = view.apply(params, {"image": image, "boxes": A.Boxes([[0, 0, 8, 8]])})
+    np.testing.assert_array_equal(got["image"], np.pad(image[:29], [(19, 0), (0, 16), (0, 0)]))
+    assert got["boxes"].data.tolist() == [[0, 19, 8, 27]]
+
+
+@pytest.mark.parametrize(
+    "target", [A.Boxes(np.ones((2, 4))), A.Keypoints(np.ones((2, 2)))], ids=["boxes", "points"]
+)
+def test_the_compiled_program_grows_with_the_steps_and_no_faster(target):
+    def length(pairs):
+        view = A.Compose([A.RandomHorizontalFlip(), A.RandomVerticalFlip()] * pairs)
+        inputs = {"image": np.zeros((8, 8, 1), np.uint8), "it": target}
+        return len(jax.jit(view).lower(KEY, inputs).compile().as_text())
+
+    assert length(9) < 5 * length(3)
+
+
+@pytest.mark.parametrize(
+    ("sides", "size"),
+    [((32, 32), (20, 50)), ((110, 130), (70, 200)), ((520, 40), (30, 60)), ((40, 40), (40, 40))],
+    ids=str,
+)
+@pytest.mark.parametrize("channels", [1, on_gpu(3), on_gpu(5)])
+def test_a_hole_in_depth_spoils_only_the_pixels_that_see_it(sides, size, channels, backend, rng):
+    depth = 9 * random_image(rng, (3, *sides, channels))
+    holes = np.zeros(depth.shape)
+    holes[:, sides[0] // 3, sides[1] // 2] = holes[:, -1, 0] = 1
+    specials = np.float32([np.nan, np.inf, -np.inf])[:, None, None, None]
+    inputs = {
+        "image": np.zeros((3, *sides, 1), np.uint8),
+        "depth": A.Image(np.where(holes, specials, depth), color=False),
+    }
+    got = A.Compose([A.Resize(size)])(None, inputs)["depth"].data
+    clean, seen = (
+        np.stack([geometry.resized_crop(np.float64(x), (0, 0, *sides), size) for x in images])
+        for images in (depth, holes)
+    )
+    np.testing.assert_allclose(got, np.where(seen > 1e-9, specials, clean), atol=1e-4)

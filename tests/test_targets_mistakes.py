@@ -1,12 +1,14 @@
 """Mistakes with targets and drawn sizes: each error says what to write instead."""
 
+import collections
 import dataclasses
+import types
 
 import numpy as np
 import pytest
 
 from jaxops import augment as A
-from tests.pipelines import KEY
+from tests.pipelines import KEY, add_noise
 from tests.test_augment_mistakes import pattern
 
 IMAGES, MASKS = np.zeros((2, 8, 9, 3), np.uint8), np.zeros((2, 8, 9), np.uint8)
@@ -56,7 +58,24 @@ MISTAKES = {
     "flip_pairs pairs of indices": lambda: A.Keypoints(BOXES, flip_pairs=[0, 2, 1]),
     "flip_pairs no index in two": lambda: A.Keypoints(BOXES, flip_pairs=[(0, 1), (1, 2)]),
     "origin 'corner', 'center'": lambda: A.Keypoints(BOXES, origin="centre"),
-    "halved: can't move targets (8, 9) into (4, 9)": _with(A.Boxes(BOXES), halved),
+    "halved: can't move targets Photometric(halved)": _with(A.Boxes(BOXES), halved),
+    "add_noise: can't move targets": _with(A.Mask(MASKS), A.RandomApply([add_noise])),
+    "Photometric: halved keep the size (8, 9) into (4, 9)": _steps(A.Photometric(halved)),
+    "Photometric: function got RandomHorizontalFlip": lambda: A.Photometric(FLIP),
+    "UserDict holds a target": _with(collections.UserDict(mask=A.Mask(MASKS))),
+    "deque holds a target": _with([collections.deque([A.Mask(MASKS)])]),
+    "SimpleNamespace holds a target": _with(types.SimpleNamespace(all=[A.Boxes(BOXES)])),
+    "'it' no wrapper Mask or Image": _with(MASKS, FLIP),
+    "'it' no wrapper stay behind": _with([list(IMAGES)], FLIP),
+    "'gt_boxes' no wrapper Boxes": _with({"gt_boxes": BOXES.tolist()}, FLIP),
+    "'keypoints' no wrapper Keypoints": _with({"keypoints": BOXES[..., :3]}, FLIP),
+    "Pad: 'reflect' mirrors Boxes 'edge'": _with(A.Boxes(BOXES), A.Pad(2, padding_mode="reflect")),
+    "RandomCrop: 'symmetric' mirrors Keypoints": _with(
+        A.Keypoints(BOXES[..., :2]), A.RandomCrop(8, 2, padding_mode="symmetric")
+    ),
+    "Boxes 'it' in pixels normalized=True": _with(A.Boxes(BOXES + 0.5, format="cxcywh")),
+    "Boxes 'it' normalized=True reaches 7": _with(A.Boxes(BOXES + 7, normalized=True)),
+    "Keypoints 'it' in pixels multiply": _with(A.Keypoints(BOXES[..., :2] + 0.3)),
     "ScaleJitter own size before the end. FixedSizeCrop": _steps(JITTER, FLIP),
     "ScaleJitter own size before GaussianBlur": _steps(JITTER, A.GaussianBlur(3), CROP),
     "ScaleJitter own size the end of a branch": _steps(A.RandomChoice([JITTER, CROP]), CROP),
@@ -82,6 +101,6 @@ def test_what_cannot_work_is_named(words):
         MISTAKES[words]()
 
 
-def test_a_target_with_no_wrapper_is_warned_of():
-    with pytest.warns(UserWarning, match=pattern("'mask' unchanged Mask(mask)")):
-        assert VIEW(KEY, {"image": IMAGES, "target": {"mask": MASKS}})["target"]["mask"] is MASKS
+def test_a_bare_array_passes_where_nothing_moves():
+    view = A.Compose([A.ColorJitter(0.1), A.Photometric(add_noise)])
+    assert view(KEY, {"image": IMAGES, "mask": MASKS})["mask"] is MASKS

@@ -10,10 +10,16 @@ from tests.test_augment_peers import DRAWS, F, T, assert_alike, padded_to, torch
 
 tv_tensors = pytest.importorskip("torchvision.tv_tensors")
 
-pytestmark = pytest.mark.every_case
 
 SIZE, FILL = (61, 83), 255
 EXACT = T.InterpolationMode.NEAREST_EXACT
+
+
+def resized(x, size):
+    """Older torchvisions, such as 0.26, ignore the interpolation that is given for a `Mask`."""
+    if isinstance(x, tv_tensors.Mask):
+        return tv_tensors.Mask(F.resize(x.as_subclass(torch.Tensor), size, EXACT))
+    return F.resize(x, size)
 
 
 def in_torchvision(step, params, x):
@@ -27,9 +33,9 @@ def in_torchvision(step, params, x):
                 x = in_torchvision(inner, own, x)
             return x
         case A.RandomResizedCrop():
-            return F.resize(F.crop(x, *drawn["box"]), step.size, EXACT)
+            return resized(F.crop(x, *drawn["box"]), step.size)
         case A.Resize() | A.ScaleJitter() | A.RandomResize() | A.RandomShortestSize():
-            return F.resize(x, drawn.get("size") or np.ravel(step.size).tolist(), EXACT)
+            return resized(x, drawn.get("size") or np.ravel(step.size).tolist())
         case A.CenterCrop():
             return F.center_crop(x, step.size)
         case A.RandomCrop() | A.FixedSizeCrop():
@@ -78,7 +84,7 @@ CHAINS = [
 
 
 @pytest.mark.parametrize("steps", CHAINS, ids=lambda steps: type(steps[0]).__name__)
-@pytest.mark.long(keep=7)
+@pytest.mark.slow
 def test_boxes_and_masks(steps, backend, rng):
     view, masks = A.Compose(steps), np.uint8(rng.integers(9, size=(6, *SIZE)))
     corners = np.sort(rng.random((6, 20, 2, 2)), 2) * SIZE[::-1]

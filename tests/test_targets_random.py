@@ -16,17 +16,14 @@ from tests.support import assert_within, random_values
 SEEDS, SEEDS_OF_JNP = 72, 4
 MASKS = [("uint8", 1), ("int32", 1), ("bool", 21), ("int16", 3), ("float32", 4), ("int8", 2)]
 
-# Their order and their shapes are those that a user would be warned of.
-pytestmark = pytest.mark.filterwarnings("ignore:.*(works on 0..1|is taken to have):UserWarning")
-
 
 def pipeline_with_targets(seed):
     """The pipeline, what it gets, and the sizes."""
     rng = np.random.default_rng(seed)
     channels, dtype = [3, 3, 1, 3, 4][seed % 5], ["uint8", "uint8", "float32"][seed % 3]
-    draw, sizes = SizeSteps(rng, channels), None
+    draw, sizes = SizeSteps(rng, channels, has_points=True), None
     size = sides = tuple(rng.integers(4, 70, 2).tolist())
-    steps = [ToneSteps(rng, channels).rounding(size)] if seed % 4 == 1 else []
+    steps = [ToneSteps(rng, channels, has_points=True).rounding(size)] if seed % 4 == 1 else []
     if seed % 4 == 2:
         sizes = rng.integers(3, np.add(sides, 1), (BATCH, 2), np.int32)
     if seed % 2 == 0:
@@ -67,7 +64,7 @@ def drawn_on_every_branch(view, inputs, sizes, rng):
 
 
 @each_seed(SEEDS, SEEDS_OF_JNP)
-@pytest.mark.long(keep=2)
+@pytest.mark.slow
 def test_images_and_targets_equal_their_steps_one_by_one(seed, backend, rng):
     view, inputs, sizes = pipeline_with_targets(seed)
     images = inputs["image"]
@@ -137,7 +134,7 @@ class Moving(SizeSteps):
 
 
 @each_seed(SEEDS // 2, SEEDS_OF_JNP // 2)
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_a_shape_its_mask_its_box_and_its_centre_still_agree(seed, backend):
     rng = np.random.default_rng(seed)
     draw = Moving(rng, 3)

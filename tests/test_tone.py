@@ -14,8 +14,6 @@ from tests.oracles.color import on_stored
 from tests.pipelines import KEY, check, check_gradients, drawn, on_every_branch
 from tests.support import IMAGE_DTYPES, assert_close, random_image, x64_for
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*is taken to have:UserWarning")
-
 # Between them: planes in one part and in many, rows that are aligned and not, few channels and more
 # than shared memory holds, and fewer pixels than a filter or a vector.
 SHAPES = [
@@ -40,7 +38,7 @@ SHAPES = [
 @pytest.mark.parametrize(
     ("shape", "dtype", "channel_axis"),
     [
-        pytest.param(shape, dtype, axis, marks=[pytest.mark.sweep] * (i != j or axis != -1))
+        pytest.param(shape, dtype, axis, marks=[pytest.mark.gpu] * (i != j or axis != -1))
         for i, shape in enumerate(SHAPES)
         for j, dtype in enumerate(IMAGE_DTYPES)
         for axis in (-1, -3)
@@ -103,7 +101,6 @@ def test_equalize_of_few_levels(counts, expected, backend):
     assert np.unique(jaxops.equalize(image)).tolist() == expected
 
 
-@pytest.mark.every_case
 def test_a_bin_counts_past_what_a_float_holds(backend):
     """One pixel fewer in the first bin would shorten the step, and the table would change."""
     first = 255 * 65_795 - 65_795 // 2 - 1
@@ -160,7 +157,7 @@ def test_tone_steps_in_exclusive_branches_share_a_pass_and_have_gradients(backen
 
 @pytest.mark.parametrize(("channels", "count"), [(3, 1), (1, 3)])
 @pytest.mark.parametrize("channel_axis", [-1, -3])
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_grayscale_changes_the_channels_within_a_pass(channels, count, channel_axis, backend, rng):
     middle = A.RandomChoice([A.RandomRotation(30, "bilinear"), A.GaussianBlur(5), A.Compose([])])
     steps = [A.RandomResizedCrop((33, 40)), A.ColorJitter(0.2, 0.2), A.Grayscale(count)]

@@ -11,7 +11,7 @@ from PIL import Image
 SCRIPT = Path(__file__).parents[1] / "examples" / "attack_digits.py"
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_an_attack_through_the_pipeline_survives_it(tmp_path):
     run = subprocess.run([sys.executable, SCRIPT], capture_output=True, text=True, cwd=tmp_path)
     assert run.returncode == 0, run.stderr

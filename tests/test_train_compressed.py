@@ -53,7 +53,7 @@ def cluster(processes, *flags, cwd):
     return [start(*flags, f"--process-id={i}", cwd=cwd) for i in range(processes)]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_cluster_stops_when_its_coordinator_dies(tmp_path):
     workers = cluster(2, ENDLESS, cwd=tmp_path)
     try:
@@ -68,7 +68,7 @@ def test_a_cluster_stops_when_its_coordinator_dies(tmp_path):
     assert "died" in errors
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_when_a_worker_dies_the_rest_stop_and_go_on_from_a_checkpoint(tmp_path):
     flags = ["--exchanges=bitmap", "--steps=600", "--checkpoints=saved", "--json=runs.json"]
     workers = cluster(3, *flags, cwd=tmp_path)
@@ -88,7 +88,7 @@ def test_when_a_worker_dies_the_rest_stop_and_go_on_from_a_checkpoint(tmp_path):
     assert resumed["steps"][0] > 100 and resumed["losses"][-1] < 0.2
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_launcher_stops_all_when_one_fails(tmp_path):
     flags = ["--steps=2", "--exchanges=dense", "--plot=missing/plot.png"]
     run = subprocess.run([*COMMAND, *flags], capture_output=True, text=True, cwd=tmp_path)

@@ -27,7 +27,7 @@ def test_augmentation_teaches_the_network_to_read_shifted_digits(tmp_path):
     assert Image.open(tmp_path / "accuracy.png").width > 100
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_folder_of_classes(tmp_path, rng):
     assert "two or more subfolders" in train(tmp_path, tmp_path).stderr
     for name, color in [("red", (200, 30, 30)), ("blue", (30, 30, 200))]:

@@ -14,7 +14,7 @@ from tests.support import free_address
 PROCESSES = 3  # With two, the order of a sum could not differ.
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_they_hold_the_same_bits_after_every_step():
     coordinator = free_address()
     workers = [

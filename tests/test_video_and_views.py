@@ -57,12 +57,12 @@ OF_JNP = [("resized", 3), ("two passes", 1)]
 @pytest.mark.parametrize(
     ("name", "channels"),
     [
-        pytest.param(name, channels, marks=[pytest.mark.sweep] * ((name, channels) not in OF_JNP))
+        pytest.param(name, channels, marks=[pytest.mark.gpu] * ((name, channels) not in OF_JNP))
         for name in SHARED
         for channels in (3, 1)
     ],
 )
-@pytest.mark.long(keep=1)
+@pytest.mark.slow
 def test_views_are_their_pipelines_each_with_its_own_draws(name, channels, backend, rng):
     view, other = (A.Compose(steps, dtype="float32") for steps in (SHARED[name], [CROP]))
     views = A.MultiView([view, other, view, view])
@@ -76,7 +76,7 @@ def test_views_are_their_pipelines_each_with_its_own_draws(name, channels, backe
         assert (result["mask"].data != expected["mask"].data).mean() < 0.01  # A warp has ties.
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_one_key_draws_what_a_key_for_each_image_does(rng):
     views, sizes = A.MultiView([A.Compose([CROP])] * 18), np.array([[9, 9], [20, 7]])
     clips = A.Video(random_image(rng, (2, 2, 20, 23, 3)))

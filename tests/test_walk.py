@@ -17,7 +17,7 @@ from tests.test_augment_paths import (
     run,
 )
 
-pytestmark = pytest.mark.sweep
+pytestmark = pytest.mark.gpu
 BYTES = [form for form in RGB_AND_GREY if form[0] == "uint8"]
 MAYBE_BLUR = A.RandomApply([A.GaussianBlur(23, (0.1, 2))])
 COLORS = [A.RandomApply([JITTER]), MAYBE_BLUR, SOLARIZE, NORMALIZE]

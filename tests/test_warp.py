@@ -54,7 +54,7 @@ def check(images, table, size=None, interpolation="bilinear", fill=0, channel_ax
 @pytest.mark.parametrize(
     ("interpolation", "dtype", "channels", "axis"),
     [
-        pytest.param(interpolation, *form, marks=[pytest.mark.sweep] * (i != j))
+        pytest.param(interpolation, *form, marks=[pytest.mark.gpu] * (i != j))
         for i, interpolation in enumerate(INTERPOLATIONS)
         for j, form in enumerate(FORMATS)
     ],
@@ -125,7 +125,7 @@ FAR_AWAY = [
 
 @each_interpolation
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-@pytest.mark.long(keep=3)
+@pytest.mark.slow
 def test_singular_huge_and_nan_matrices(interpolation, dtype, backend, rng):
     tilted = matrices.tilted(rng, (35, 40))
     magnifying = [np.diag([x, x, 1]) @ oracle.shift(-3.5, -2.5) for x in (1e10, 1e30)]
@@ -145,7 +145,7 @@ def test_singular_huge_and_nan_matrices(interpolation, dtype, backend, rng):
 
 
 @pytest.mark.parametrize(
-    "interpolation", ["nearest", pytest.param("bicubic", marks=pytest.mark.sweep)]
+    "interpolation", ["nearest", pytest.param("bicubic", marks=pytest.mark.gpu)]
 )
 def test_a_step_with_such_a_matrix_gives_its_fill(interpolation, backend, rng):
     steps = [A.Resize((35, 40)), A.RandomRotation(0, interpolation, fill=0.2), A.CenterCrop(33)]
@@ -162,15 +162,15 @@ def test_a_step_with_such_a_matrix_gives_its_fill(interpolation, backend, rng):
     [
         ((1, 1), (5, 40)),
         ((2, 32_768), (2, 32_768)),
-        pytest.param((1, 1), (1, 1), marks=pytest.mark.sweep),
-        pytest.param((40, 50), (1, 1), marks=pytest.mark.sweep),
-        pytest.param((32_768, 1), (32_768, 2), marks=pytest.mark.sweep),
-        pytest.param((32_768, 2), (3, 70), marks=pytest.mark.sweep),
+        pytest.param((1, 1), (1, 1), marks=pytest.mark.gpu),
+        pytest.param((40, 50), (1, 1), marks=pytest.mark.gpu),
+        pytest.param((32_768, 1), (32_768, 2), marks=pytest.mark.gpu),
+        pytest.param((32_768, 2), (3, 70), marks=pytest.mark.gpu),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("dtype", ["uint8", pytest.param("float32", marks=pytest.mark.sweep)])
-@pytest.mark.long(keep=2)
+@pytest.mark.parametrize("dtype", ["uint8", pytest.param("float32", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_tiny_and_oblong_images(sides, size, interpolation, dtype, backend, rng):
     stretch = np.diag([size[1] / sides[1], size[0] / sides[0], 1])
     to_the_far_corner = oracle.shift(size[1] - sides[1], size[0] - sides[0])

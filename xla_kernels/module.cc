@@ -30,6 +30,12 @@ NB_MODULE(_jaxops_kernels, module) {
     cudaDriverGetVersion(&version);
     return version;
   });
+  // The error, or "", and how many kernels were loaded.
+  module.def("load_all", [](int device) {
+    int count = 0;
+    const cudaError_t status = jaxops::load_all_kernels(device, count);
+    return nb::make_tuple(status == cudaSuccess ? "" : cudaGetErrorString(status), count);
+  });
   module.def("load_error", [](int device) {
     const cudaError_t status = jaxops::probe(device);
     return status == cudaSuccess ? "" : cudaGetErrorString(status);

@@ -21,6 +21,13 @@ INTEGER_DTYPES = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1
 KERNEL_DTYPES = (np.dtype(bool), *INTEGER_DTYPES, *FLOAT_DTYPES)
 
 
+class Unstated(int):
+    """A default that can be told from the same number, passed on purpose."""
+
+
+LAST_AXIS = Unstated(-1)
+
+
 def _is_numeric(dtype: np.dtype) -> bool:
     return jnp.issubdtype(dtype, jnp.number) or dtype == np.bool_
 

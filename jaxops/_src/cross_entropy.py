@@ -88,7 +88,9 @@ def _reference(logits: Array, index: Array, smoothing: Array, **static: Any) -> 
         return weight * jnp.where((weight == 0) & jnp.isinf(gap), 0, gap)
 
     chosen = jnp.where(is_on, below, 0).sum()
-    loss = log_total + weighted(1 - smoothing, chosen) + weighted(smoothing, below.mean())
+    # Classes that are masked with the lowest finite number would overflow a plain sum.
+    half_mean = (below * (0.5 / jnp.asarray(below.shape[0], below.dtype))).sum()
+    loss = log_total + weighted(1 - smoothing, chosen) + weighted(2 * smoothing, half_mean)
     return [jnp.where(counts, loss, 0), lax.stop_gradient(jnp.stack([largest, log_total]))]
 
 
@@ -98,7 +100,7 @@ def _result_types(*operands: Any, **static: Any) -> list[jax.ShapeDtypeStruct]:
 
 def _kernel_call(*_: Any, axes_after_depth: int, **static: Any) -> KernelCall:
     attributes = {"axes_after_depth": np.int64(axes_after_depth)}
-    return KernelCall(attributes, axes_after_last=axes_after_depth, moved_operands=[0])
+    return KernelCall(attributes, axes_after_last=axes_after_depth, moved_operands=[0], shares=True)
 
 
 def _gradient_reference(
@@ -111,7 +113,9 @@ _gradient_p = Op(
     "cross_entropy_transpose",
     reference=_gradient_reference,
     result_types=lambda logits, *_, **static: [logits],
-    kernel_call=lambda *_, **static: _kernel_call(**static)._replace(moved_results=[0]),
+    kernel_call=lambda *_, **static: _kernel_call(**static)._replace(
+        moved_results=[0], shares=False
+    ),
     arrays=4,
 )
 

@@ -89,9 +89,16 @@ def local_cards() -> dict[int, str]:
     return {device.local_hardware_id: device.compute_capability for device in devices}
 
 
+def _has_collectives() -> bool:
+    return sum(device.platform == "gpu" for device in jax.devices()) > 1
+
+
 def _driver_problem(kernels: ModuleType, cards: dict[int, str]) -> str | None:
     for card, capability in cards.items():
-        if not (error := kernels.load_error(card)):
+        error = kernels.load_error(card)
+        if not error and _has_collectives():  # A first launch beside one could hang.
+            error, _ = kernels.load_all(card)
+        if not error:
             continue
         needed, driver = kernels.cuda_version // 1000, kernels.driver_version() // 1000
         if driver < needed:

@@ -18,7 +18,7 @@ from jaxops._src.arguments import (
     concrete,
     dtype_of,
 )
-from jaxops._src.mistakes import warn_of_other_layout
+from jaxops._src.mistakes import check_layout
 
 # The level that stands for 1. Only pipelines take uint16.
 TOP_LEVELS: dict[np.dtype, int] = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
@@ -109,7 +109,7 @@ class Image:
                 f"{self.op}: channel_axis must be the last axis or the one before the height, "
                 f"-1 or -3, got {channel_axis} for shape {self.shape}"
             )
-        warn_of_other_layout(self.op, self.shape, self.channels_first)
+        check_layout(self.op, self.shape, channel_axis)
         return self
 
     def of_floats(self) -> Self:

@@ -13,8 +13,11 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
+from jaxops._src.neighbours import before_copying
+
 # In bytes. A handler aligns each part of a workspace to this, so each needs as much to spare.
 WORKSPACE_ALIGNMENT = 16
+MAX_SHARED_AXES = 4  # the most batch axes of a call whose first operand is shared
 
 
 class KernelCall(NamedTuple):
@@ -30,6 +33,7 @@ class KernelCall(NamedTuple):
             still expect them apart: the partitioner drops the request.
         is_cheap: Whether the op does so little for each value that it is faster in jnp, wherever
             XLA can fuse it with a neighbour.
+        shares: Whether the handler takes a first operand that is shared along some batch axes.
     """
 
     attributes: Mapping[str, Any] = MappingProxyType({})
@@ -39,6 +43,7 @@ class KernelCall(NamedTuple):
     moved_results: Sequence[int] = ()
     in_place: bool = False
     is_cheap: bool = False
+    shares: bool = False
 
 
 def with_core(batched: ShapedArray, batch_rank: int, core: jax.ShapeDtypeStruct) -> ShapedArray:
@@ -137,10 +142,17 @@ def custom_call(
     avals_out: list[Any] = list(ctx.avals_out)
     batch = avals_in[0].shape[:batch_rank]
     operands = list(operands)
-    if avals_in[0].ndim == batch_rank:
-        operands[0], avals_in[0] = _with_core_axis(ctx, operands[0], avals_in[0])
     if call.workspace is not None:
         avals_out.append(with_core(avals_in[0], batch_rank, call.workspace))
+    if (
+        call.shares
+        and batch_rank <= MAX_SHARED_AXES
+        and isinstance(examples := math.prod(batch), int)
+        and examples < 2**31
+    ):
+        operands[0], avals_in[0] = before_copying(operands[0], avals_in[0], batch_rank)
+    if avals_in[0].ndim == batch_rank:
+        operands[0], avals_in[0] = _with_core_axis(ctx, operands[0], avals_in[0])
 
     # A program for one device stays unmarked: exported and then run on several, it is gathered,
     # where cutting its unwidened parameters would give wrong values.

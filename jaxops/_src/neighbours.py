@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 # For the `inline` of a jit around an op. From JAX 0.11 on, True would lower it without neighbours.
@@ -76,18 +77,32 @@ def could_fuse(operand: ir.Value | None, result: ShapedArray, is_transposed: boo
     return jnp.issubdtype(result.dtype, jnp.floating) and not _may_be_returned(result)
 
 
+def _placed(value: ir.Value, axes: list[int], rank: int) -> tuple[int, ...]:
+    """Its shape on those axes, with 1 on the others."""
+    sizes = dict(zip(axes, ir.RankedTensorType(value.type).shape, strict=True))
+    return tuple(sizes.get(axis, 1) for axis in range(rank))
+
+
 def before_copying(
     operand: ir.Value, aval: ShapedArray, batch_rank: int
 ) -> tuple[ir.Value, ShapedArray]:
     """The array that was broadcast along batch axes to make `operand`, or else that itself."""
-    producer = _producer(operand)
-    if producer is None or producer.name != "stablehlo.broadcast_in_dim":
+    source, axes = operand, list(range(aval.ndim))  # which of the operand's axes the source has
+    # Each vmap adds a broadcast.
+    while (
+        producer := _producer(source)
+    ) is not None and producer.name == "stablehlo.broadcast_in_dim":
+        earlier = producer.operands[0]
+        its_axes = [axes[i] for i in producer.attributes["broadcast_dimensions"]]
+        core = _placed(earlier, its_axes, aval.ndim)[batch_rank:]
+        if its_axes != sorted(its_axes) or core != aval.shape[batch_rank:]:
+            break
+        source, axes = earlier, its_axes
+    if source is operand or (shape := _placed(source, axes, aval.ndim)) == aval.shape:
         return operand, aval
-    source = producer.operands[0]
-    shape = tuple(ir.RankedTensorType(source.type).shape)
-    keeps_axes = list(producer.attributes["broadcast_dimensions"]) == list(range(aval.ndim))
-    if not keeps_axes or shape[batch_rank:] != aval.shape[batch_rank:]:
-        return operand, aval
+    if len(axes) < aval.ndim:
+        element_type = ir.RankedTensorType(source.type).element_type
+        source = stablehlo.reshape(ir.RankedTensorType.get(shape, element_type), source)
     sizes = zip(aval.sharding.spec, shape, strict=False)
     spec = aval.sharding.spec.update(partitions=[None if size == 1 else x for x, size in sizes])
     return source, aval.update(shape=shape, sharding=aval.sharding.update(spec=spec))

@@ -140,6 +140,8 @@ class Op:
         self, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any
     ) -> Any:
         platforms = ctx.platforms or ctx.module_context.platforms
+        if ctx.jaxpr_eqn_ctx is not None and ctx.jaxpr_eqn_ctx.compute_type == "device_host":
+            platforms = ("cpu",)
         if "cuda" in platforms and len(platforms) > 1:
             return mlir.lower_fun(self._cached.bind)(ctx, *operands, **params)
         return self._lower("cuda" in platforms, ctx, *operands, **params)

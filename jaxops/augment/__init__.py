@@ -13,7 +13,7 @@ from jaxops._src.augment.steps.colors import (
 )
 from jaxops._src.augment.steps.containers import RandomApply, RandomChoice
 from jaxops._src.augment.steps.crops import CenterCrop, FixedSizeCrop, Pad, RandomCrop
-from jaxops._src.augment.steps.custom import ColorMatrix, ToneCurve, Warp
+from jaxops._src.augment.steps.custom import ColorMatrix, Photometric, ToneCurve, Warp
 from jaxops._src.augment.steps.detection import RandomIoUCrop, SanitizeBoundingBoxes
 from jaxops._src.augment.steps.drawn_sizes import (
     RandomResize,
@@ -64,6 +64,7 @@ __all__ = [
     "MultiView",
     "Normalize",
     "Pad",
+    "Photometric",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",

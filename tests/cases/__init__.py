@@ -26,9 +26,9 @@ _REPEATS = re.compile(
     r"|jitter_(tf|fixed_order_\w+)-|jitter_torchvision-float32|hue-float32-channels0"
 )
 # These compile for long, and a quicker case takes their primitive through each transformation.
-_LONG = re.compile(r"augment-(policy|warp-or-blur)|resized_crop-bicubic|warp-bilinear|jitter_")
+_SLOW = re.compile(r"augment-(policy|warp-or-blur)|resized_crop-bicubic|warp-bilinear|jitter_")
 # In jnp every pipeline compiles for long. The pipelines' own tests transform some too.
-_LONG_IN_JNP = re.compile(rf"{_LONG.pattern}|augment-")
+_SLOW_IN_JNP = re.compile(rf"{_SLOW.pattern}|augment-")
 
 
 def each(cases, *marks):
@@ -40,5 +40,5 @@ def each(cases, *marks):
     return pytest.mark.parametrize("case", marked, ids=lambda case: case.name)
 
 
-each_structure = each(CASES, (_REPEATS, pytest.mark.sweep), (_LONG_IN_JNP, pytest.mark.long))
-each_kernels_structure = each(CASES, (_REPEATS, pytest.mark.sweep), (_LONG, pytest.mark.long))
+each_structure = each(CASES, (_REPEATS, pytest.mark.gpu), (_SLOW_IN_JNP, pytest.mark.slow))
+each_kernels_structure = each(CASES, (_REPEATS, pytest.mark.gpu), (_SLOW, pytest.mark.slow))

@@ -42,7 +42,7 @@ def _tone_curve(x, knots):
 
 
 def _is_function(step):
-    return not type(step).__module__.startswith("jaxops")
+    return isinstance(step, A.Photometric) or not type(step).__module__.startswith("jaxops")
 
 
 def _leaves_unit_range(step):
@@ -175,7 +175,7 @@ class _Walk:
             case A.ToneCurve():
                 return _tone_curve(x, params["knots"])
         image = jax.numpy.asarray(np.moveaxis(x, -1, self.channel_axis))
-        result = step(jax.random.wrap_key_data(params["key"]), image)
+        result = getattr(step, "function", step)(jax.random.wrap_key_data(params["key"]), image)
         return np.moveaxis(np.float64(result), self.channel_axis, -1)
 
 

@@ -117,7 +117,8 @@ def boxes(moves, xyxy):
         require(np.hstack([high, limits - low]))
         xyxy = np.hstack([low.clip(0, limits), high.clip(0, limits)])
         sides = xyxy[:, 2:] - xyxy[:, :2]
-        seen *= sides.prod(1) / np.maximum((high - low).prod(1), 1e-30)
+        if move.step is not None:  # What lay outside the source is no loss.
+            seen *= sides.prod(1) / np.maximum((high - low).prod(1), 1e-30)
         if isinstance(move.step, A.SanitizeBoundingBoxes):
             require(sides - move.step.min_size)
             require(sides.prod(1) - move.step.min_area)

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <vector>
 
 #define JAXOPS_RETURN_IF_FAILED(call) \
   if (const cudaError_t status = (call); status != cudaSuccess) return status
@@ -13,6 +14,33 @@ namespace jaxops {
 
 constexpr int kWarpSize = 32;
 constexpr unsigned kWholeWarp = 0xffffffff;
+
+// A kernel of every file that launches any, by which `load_all_kernels` finds the others.
+inline std::vector<const void*>& anchors() {
+  static std::vector<const void*> all;
+  return all;
+}
+
+namespace {
+__global__ void anchor_kernel() {}
+const bool anchor_is_listed = anchors().emplace_back(reinterpret_cast<const void*>(anchor_kernel));
+}  // namespace
+
+// What a block may have on compute capabilities 8.6, 8.9 and 12.0, the least from Ampere on.
+constexpr int kMostSharedBytes = 99 * 1024;
+
+// Needed past 48 kB in all. `Statics` are the types of the kernel's own `__shared__` variables.
+template <int kDynamicBytes, class... Statics, class Kernel>
+[[nodiscard]] cudaError_t allow_dynamic_shared(Kernel kernel) {
+  constexpr int kStaticBytes = (0 + ... + ((sizeof(Statics) + 15) / 16 * 16));
+  static_assert(kStaticBytes + kDynamicBytes <= kMostSharedBytes,
+                "some cards have too little shared memory for this kernel");
+  cudaFuncAttributes compiled;
+  JAXOPS_RETURN_IF_FAILED(cudaFuncGetAttributes(&compiled, kernel));
+  // So that any card's tests find a variable that `Statics` lacks.
+  if (compiled.sharedSizeBytes + kDynamicBytes > kMostSharedBytes) return cudaErrorInvalidValue;
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kDynamicBytes);
+}
 
 struct Grid {
   int64_t blocks;

@@ -14,8 +14,8 @@ struct Call : ImageCall {
        int64_t axes_after_channels)
       : ImageCall(image, out, batch_rank) {
     layout = layout_of(image, axes_after_channels);
-    require(size_of(out) == size_of(image) ||
-                (layout.channels == 3 && 3 * size_of(out) == size_of(image)),
+    require(values_in(out) == values_in(image) ||
+                (layout.channels == 3 && 3 * values_in(out) == values_in(image)),
             "a result with the image's pixels");
   }
 
@@ -32,8 +32,8 @@ cudaError_t color_steps(cudaStream_t stream, ffi::Dictionary dictionary, ffi::An
                                             : attributes.rows<3>("adjustments");
   Operands operands = {parameters};
   const auto list = read_adjustments(call, call.layout.channels, rows, operands);
-  return color::run_adjustments(stream, call.layout, list, array_of(image), array_of(*out),
-                                call.workspace(workspace));
+  return color::run_adjustments(stream, call.layout, list, array_of(image), call.sharing,
+                                array_of(*out), call.workspace(workspace));
 }
 
 Call derivative_call(const ffi::AnyBuffer& image, const ffi::AnyBuffer& vector,

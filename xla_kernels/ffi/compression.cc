@@ -30,16 +30,17 @@ PerExample<T> scalar_of(const Buffer& buffer, int64_t batch_rank, int64_t exampl
   return {data_of<T>(buffer), example_stride(buffer, batch_rank, examples)};
 }
 
-void require_floats_alike(const Buffer& input, const Buffer& output) {
+void require_floats_alike(const Buffer& input, const Buffer& output, int64_t batch_rank) {
   require(is_float(dtype_of(input)), "floats");
-  require(dtype_of(output) == dtype_of(input) && size_of(output) == size_of(input),
+  require(dtype_of(output) == dtype_of(input) &&
+              core_size(output, batch_rank) == core_size(input, batch_rank),
           "a result of the input's dtype and size");
 }
 
 Encoding encoding(int64_t batch_rank, const Buffer& x, const Buffer& threshold,
                   const Buffer& messages, const Buffer& residual, const Buffer& counts) {
-  require_floats_alike(x, residual);
-  const int64_t examples = extent(x, 0, batch_rank);
+  require_floats_alike(x, residual, batch_rank);
+  const int64_t examples = extent(residual, 0, batch_rank);
   const int length = core_size(messages, batch_rank);
   require(length >= kHeaderWords && size_of(messages) == examples * length &&
               size_of(counts) == examples,
@@ -52,13 +53,14 @@ Encoding encoding(int64_t batch_rank, const Buffer& x, const Buffer& threshold,
           scalar_of<float>(threshold, batch_rank, examples),
           data_of<int32_t>(messages),
           residual.untyped_data(),
-          data_of<int32_t>(counts)};
+          data_of<int32_t>(counts),
+          sharing_of(x, residual, batch_rank)};
 }
 
 Decoding decoding(int64_t batch_rank, const Buffer& target, const Buffer& stacks,
                   const Buffer& out) {
-  require_floats_alike(target, out);
-  const int64_t examples = extent(target, 0, batch_rank), last = rank_of(stacks) - 1;
+  require_floats_alike(target, out, batch_rank);
+  const int64_t examples = extent(out, 0, batch_rank), last = rank_of(stacks) - 1;
   const int length = core_size(stacks, last);
   require(length >= kHeaderWords, "messages with headers");
   return {dtype_of(target),
@@ -68,7 +70,8 @@ Decoding decoding(int64_t batch_rank, const Buffer& target, const Buffer& stacks
           extent(stacks, batch_rank, last),
           target.untyped_data(),
           {data_of<int32_t>(stacks), example_stride(stacks, batch_rank, examples)},
-          out.untyped_data()};
+          out.untyped_data(),
+          sharing_of(target, out, batch_rank)};
 }
 
 cudaError_t encode_bitmap(cudaStream_t stream, int64_t batch_rank, Buffer x, Buffer threshold,
@@ -99,6 +102,7 @@ cudaError_t decode_threshold(cudaStream_t stream, int64_t batch_rank, Buffer tar
                              Result out, ffi::RemainingRets rest) {
   const Decoding job = decoding(batch_rank, target, stacks, *out);
   if (size_of(target) == 0) return cudaSuccess;
+  require(!job.sharing.is_shared, "a target for each result");
   require(!sums_apart(job) || job.out != job.target, "a result apart from the target");
   if (!sums_apart(job) || job.workers <= kMostMarks)
     return run_decode_threshold(stream, job, nullptr, 0);

@@ -15,7 +15,7 @@ using Result = ffi::Result<ffi::AnyBuffer>;
 // `scalars` are the losses or their cotangents.
 CrossEntropy job_of(int64_t batch_rank, int64_t axes_after_depth, Buffer logits, Buffer classes,
                     Buffer smoothing, Buffer normalizers, Buffer scalars) {
-  const int64_t rows = extent(logits, 0, batch_rank);
+  const int64_t rows = extent(scalars, 0, batch_rank);
   const int64_t depth = extent(logits, batch_rank, rank_of(logits));
   require(is_float(dtype_of(logits)) && depth <= INT_MAX, "float logits of a depth under 2^31");
   require(dtype_of(classes) == DType::kInt32 && size_of(classes) == rows, "an int32 for each row");
@@ -32,7 +32,8 @@ CrossEntropy job_of(int64_t batch_rank, int64_t axes_after_depth, Buffer logits,
           static_cast<const int32_t*>(classes.untyped_data()),
           smoothing.untyped_data(),
           int(example_stride(smoothing, batch_rank, rows)),
-          normalizers.untyped_data()};
+          normalizers.untyped_data(),
+          sharing_of(logits, scalars, batch_rank)};
 }
 
 cudaError_t one_hot_cross_entropy(cudaStream_t stream, int64_t batch_rank, int64_t axes_after_depth,
@@ -48,7 +49,8 @@ cudaError_t cross_entropy_transpose(cudaStream_t stream, int64_t batch_rank,
                                     int64_t axes_after_depth, Buffer logits, Buffer classes,
                                     Buffer normalizers, Buffer cotangents, Buffer smoothing,
                                     Result gradient) {
-  require(dtype_of(*gradient) == dtype_of(logits) && size_of(*gradient) == size_of(logits),
+  require(dtype_of(*gradient) == dtype_of(logits) && size_of(*gradient) == size_of(logits) &&
+              extent(logits, 0, batch_rank) == size_of(cotangents),
           "a gradient like the logits");
   return cross_entropy_gradient(
       stream,

@@ -37,15 +37,14 @@ cudaError_t resized_crop(cudaStream_t stream, ffi::Dictionary attributes, Buffer
 cudaError_t gaussian_blur(cudaStream_t stream, ffi::Dictionary attributes, Buffer image,
                           ffi::RemainingArgs operands, Result out, ffi::RemainingRets rest) {
   StageCall call(attributes, image, operands, *out);
-  require(dtype_of(*out) == dtype_of(image) && size_of(*out) == size_of(image),
-          "a result like the image");
+  require(call.are_alike(image, *out), "a result like the image");
   call.stage.blur.sigma = call.whole_parameter(call.compute, 1);
   call.stage.blur.edge = call.attributes.has("blur_edge")
                              ? format_0_1::edge(call.attributes, "blur_edge")
                              : numbered(call.attributes.get<int64_t>("edge"), Edge::kSymmetric);
   if (call.read_radii() <= kMaxRadius) return run_stage(stream, call.stage, {});
   const DeviceArray workspace = call.workspace(rest);
-  require(workspace.size == size_of(image), "a workspace like the image");
+  require(workspace.size == size_of(*out), "a workspace like the image");
   return run_wide_blur(stream, call.stage, workspace.data);
 }
 

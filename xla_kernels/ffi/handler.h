@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdint>
 #include <map>
 #include <stdexcept>
@@ -11,6 +12,7 @@
 #include <string_view>
 
 #include "common/dtype.h"
+#include "common/sharing.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxops {
@@ -139,6 +141,25 @@ inline int64_t example_stride(const ffi::AnyBuffer& parameter, int64_t batch_ran
   require(examples == 0 || extent(parameter, 0, batch_rank) > 0, "a parameter that is not empty");
   if (examples == 1 || extent(parameter, 0, batch_rank) != examples) return 0;
   return extent(parameter, batch_rank, rank_of(parameter));
+}
+
+// An operand is shared along the batch axes on which its size is not the result's: 1, or the number
+// of copies that `_copy_for_every_shard` makes.
+inline Sharing sharing_of(const ffi::AnyBuffer& operand, const ffi::AnyBuffer& result,
+                          int64_t batch_rank) {
+  const int64_t sources = extent(operand, 0, batch_rank), examples = extent(result, 0, batch_rank);
+  const auto *own = operand.dimensions().begin(), *all = result.dimensions().begin();
+  Sharing sharing;
+  if (examples == 0 || std::equal(own, own + batch_rank, all)) return sharing;
+  require(
+      batch_rank <= Sharing::kMaxAxes && 0 < sources && sources <= examples && examples <= INT_MAX,
+      "an operand for each example");
+  sharing.is_shared = true, sharing.count = sources;
+  for (int i = 0, axis = batch_rank - 1; axis >= 0; ++i, --axis) {
+    sharing.sizes[i] = Divisor<int>(all[axis]);
+    sharing.strides[i] = own[axis] == all[axis] ? extent(operand, axis + 1, batch_rank) : 0;
+  }
+  return sharing;
 }
 
 }  // namespace jaxops

@@ -17,13 +17,23 @@ struct ImageCall {
   ImageCall(const ffi::AnyBuffer& image, const ffi::AnyBuffer& out, int64_t batch_rank,
             bool takes_uint16 = false)
       : batch_rank(batch_rank),
-        images(extent(image, 0, batch_rank)),
+        images(extent(out, 0, batch_rank)),
+        sharing(sharing_of(image, out, batch_rank)),
         compute(color::compute_dtype(dtype_of(image), dtype_of(out))) {
     for (const DType dtype : {dtype_of(image), dtype_of(out)}) {
       require(
           dtype == DType::kUint8 || (takes_uint16 && dtype == DType::kUint16) || is_float(dtype),
           "uint8 or float images");
     }
+  }
+
+  // Whether an image of each has the same dtype and size.
+  bool are_alike(const ffi::AnyBuffer& image, const ffi::AnyBuffer& out) const {
+    return dtype_of(image) == dtype_of(out) && values_in(image) == values_in(out);
+  }
+
+  int64_t values_in(const ffi::AnyBuffer& image) const {
+    return extent(image, batch_rank, rank_of(image));
   }
 
   // One value for an image, or `count` of them.
@@ -53,6 +63,7 @@ struct ImageCall {
   }
 
   int64_t batch_rank, images;
+  Sharing sharing;
   DType compute;
 };
 

@@ -10,9 +10,8 @@ cudaError_t mix(cudaStream_t stream, int64_t batch_rank, bool channels_first, ff
                 ffi::AnyBuffer weights, ffi::AnyBuffer boxes, ffi::Result<ffi::AnyBuffer> out) {
   const ImageCall call(images, *out, batch_rank);
   require(rank_of(images) == batch_rank + 4, "groups of images");
-  require(dtype_of(*out) == dtype_of(images) && size_of(*out) == size_of(images),
-          "a result like the images");
-  if (size_of(images) == 0) return cudaSuccess;
+  require(call.are_alike(images, *out), "a result like the images");
+  if (size_of(*out) == 0) return cudaSuccess;
   const auto* sizes = images.dimensions().begin() + batch_rank;
   const int64_t count = sizes[0], channels = sizes[channels_first ? 1 : 3];
   const int64_t height = sizes[1 + channels_first], width = sizes[2 + channels_first];
@@ -28,7 +27,8 @@ cudaError_t mix(cudaStream_t stream, int64_t batch_rank, bool channels_first, ff
                       int(width),
                       int(interleaved),
                       call.parameter(weights, call.compute, count),
-                      call.parameter(boxes, DType::kInt32, 4 * count)};
+                      call.parameter(boxes, DType::kInt32, 4 * count),
+                      call.sharing};
   require(job.boxes.per_channel, "a box for each image");
   return run_mix(stream, job);
 }

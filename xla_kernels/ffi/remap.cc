@@ -17,9 +17,8 @@ cudaError_t remap(cudaStream_t stream, int64_t batch_rank, int64_t fill, ffi::An
   const auto *from = masks.dimensions().begin() + batch_rank,
              *to = out->dimensions().begin() + batch_rank,
              *table = tables.dimensions().begin() + batch_rank;
-  const int64_t count = extent(masks, 0, batch_rank), warp_count = table[0] - 1;
-  require(out->element_type() == masks.element_type() && extent(*out, 0, batch_rank) == count &&
-              to[0] == from[0] && to[3] == from[3],
+  const int64_t count = extent(*out, 0, batch_rank), warp_count = table[0] - 1;
+  require(out->element_type() == masks.element_type() && to[0] == from[0] && to[3] == from[3],
           "a result like the masks");
   require(std::max({from[1], from[2], from[3] * element_bytes(masks), table[2]}) <= INT_MAX / 2,
           "smaller masks");
@@ -30,12 +29,12 @@ cudaError_t remap(cudaStream_t stream, int64_t batch_rank, int64_t fill, ffi::An
               extent(warps, batch_rank, rank_of(warps)) >= warp_count * kRemapWarpFloats,
           "a warp between each two tables");
   return run_remap(
-      stream,
-      {masks.untyped_data(), out->untyped_data(), count, from[0], int(from[1]), int(from[2]),
-       int(to[1]), int(to[2]), from[3] * element_bytes(masks), uint64_t(fill),
-       static_cast<const int32_t*>(tables.untyped_data()),
-       static_cast<const float*>(warps.untyped_data()), example_stride(tables, batch_rank, count),
-       example_stride(warps, batch_rank, count), int(table[2]), int(warp_count)});
+      stream, {masks.untyped_data(), out->untyped_data(), count, from[0], int(from[1]),
+               int(from[2]), int(to[1]), int(to[2]), from[3] * element_bytes(masks), uint64_t(fill),
+               static_cast<const int32_t*>(tables.untyped_data()),
+               static_cast<const float*>(warps.untyped_data()),
+               example_stride(tables, batch_rank, count), example_stride(warps, batch_rank, count),
+               int(table[2]), int(warp_count), sharing_of(masks, *out, batch_rank)});
 }
 
 JAXOPS_HANDLER(remap, bind()

@@ -35,6 +35,7 @@ constexpr std::pair<const char*, int> kSharedConstants[] = {
     {"tone equalize", int(tone::Op::kEqualize)},
     {"tone autocontrast", int(tone::Op::kAutocontrast)},
     {"tone adjust_sharpness", int(tone::Op::kSharpness)},
+    {"max shared axes", Sharing::kMaxAxes},
     {"tally bytes", tone::kTallyBytes},
     {"max tone channels", tone::kMaxInterleaved},
     {"policy none", int(augment::PolicyOp::kNone)},

@@ -16,12 +16,12 @@ class StageCall : public ImageCall {
         attributes(dictionary),
         operands{others},
         channels_first_(attributes.get<bool>("channels_first")) {
-    require(extent(out, 0, batch_rank) == images, "a result for each image");
     require(compute == DType::kFloat32 || dtype_of(image) == dtype_of(out),
             "float64 for both images or neither");
     stage.images = images;
     stage.channels = takes_grey_as_rgb() ? 3 : channels_of(image);
     stage.in = images_of(image);
+    stage.in.sharing = sharing;
     stage.out = images_of(out);
   }
 

@@ -11,9 +11,8 @@ cudaError_t run(cudaStream_t stream, ffi::Dictionary attributes, ffi::AnyBuffer 
                 ffi::RemainingArgs operands, ffi::Result<ffi::AnyBuffer> out,
                 ffi::RemainingRets rest) {
   StageCall call(attributes, image, operands, *out);
-  require(dtype_of(*out) == dtype_of(image) && size_of(*out) == size_of(image),
-          "a result like the image");
-  if (size_of(image) == 0) return cudaSuccess;
+  require(call.are_alike(image, *out), "a result like the image");
+  if (size_of(*out) == 0) return cudaSuccess;
   call.require_small_sides();
   const augment::Stage& stage = call.stage;
   require(stage.channels <= tone::kMaxInterleaved, "fewer channels");
@@ -22,6 +21,7 @@ cudaError_t run(cudaStream_t stream, ffi::Dictionary attributes, ffi::AnyBuffer 
     job.amount = call.whole_parameter(call.compute, 1);
     return tone::run(stream, job, nullptr);
   }
+  require(!call.sharing.is_shared, "an image for each result");
   Workspace workspace(array_of(*required(rest.get<ffi::AnyBuffer>(0))));
   return tone::run(stream, job, workspace.take(stage.images * stage.channels * tone::kTallyBytes));
 }

@@ -37,7 +37,7 @@ struct Share {
 
   __device__ Share(const CrossEntropy& job, const Teams& teams, int64_t row)
       : team(1 << teams.size_bits), member(threadIdx.x & (team - 1)) {
-    const auto [outer, inner] = teams.inner.divide(row);
+    const auto [outer, inner] = teams.inner.divide(job.sharing.source_of(row));
     start = outer * job.depth * job.inner + inner;
     logits = static_cast<const Stored*>(job.logits.data) + start;
     const int to_aligned = (-misalignment(logits) & (kVectorBytes - 1)) / sizeof(Stored);
@@ -152,19 +152,21 @@ __global__ void __launch_bounds__(kThreads)
   const unsigned its_class = job.classes[row];
   const bool counts = its_class < job.depth;
   const T chosen = counts && share.member == 0 ? T(share.logits[its_class * job.inner]) : 0;
+  // Classes that are masked with the lowest finite number would overflow a plain sum.
+  const T scale = T(0.25f) / (1u << (31 - __clz(job.depth)));
   Tally<T> tally = {Tally<T>::kLowest};
   share.each_vector([&](const auto& values, int) {
     tally.add_exponentials(values);
     T own = 0;
 #pragma unroll
-    for (const T x : values) own += x;
+    for (const T x : values) own = fma(x, scale, own);
     tally.sum += own;
   });
   share.each_single(job.inner, [&](const auto& values, unsigned first) {
     tally.add_exponentials(values);
 #pragma unroll
     for (int i = 0; i < kValuesAtOnce; ++i) {
-      if (first + i * share.team < share.singles) tally.sum += values[i];
+      if (first + i * share.team < share.singles) tally.sum = fma(values[i], scale, tally.sum);
     }
   });
   tally.merge_lanes(min(share.team, kWarpSize));
@@ -182,8 +184,8 @@ __global__ void __launch_bounds__(kThreads)
   const auto weighted = [&](T weight, T x) {
     return weight == 0 ? 0 : weight * (tally.largest - x);
   };
-  const T loss =
-      log_total + weighted(1 - smoothing, chosen) + weighted(smoothing, tally.sum / job.depth);
+  const T loss = log_total + weighted(1 - smoothing, chosen) +
+                 weighted(smoothing, tally.sum / (scale * job.depth));
   losses[row] = counts ? loss : 0;
   T* normalizer = static_cast<T*>(job.normalizers) + 2 * row;
   normalizer[0] = tally.largest, normalizer[1] = log_total;
@@ -233,7 +235,7 @@ __global__ void __launch_bounds__(kThreads)
 Teams teams_for(const CrossEntropy& job, bool may_use_vectors) {
   const int bytes = size_of(job.logits.dtype);
   const bool is_in_runs = may_use_vectors && job.inner == 1;
-  if (is_in_runs && int64_t{job.depth} * bytes <= kMostStagedRowBytes) {
+  if (is_in_runs && !job.sharing.is_shared && int64_t{job.depth} * bytes <= kMostStagedRowBytes) {
     const int room = round_up(kWarpSize * job.depth * bytes, kVectorBytes) + 2 * kVectorBytes;
     return {0, false, room, Divisor(job.inner)};
   }

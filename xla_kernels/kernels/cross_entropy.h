@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "common/dtype.h"
+#include "common/sharing.h"
 
 namespace jaxops {
 
@@ -19,6 +20,7 @@ struct CrossEntropy {
   const void* smoothing;
   int smoothing_stride;
   void* normalizers;  // for each row: its largest logit, and the log of its sum of exponentials
+  Sharing sharing;    // of the logits' rows, for the losses only
 };
 
 // Writes the normalizers too.

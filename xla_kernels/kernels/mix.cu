@@ -77,6 +77,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) mix_kernel(const MixJob job
   const int count = min(runs.image_values - first, int64_t{kRunValues});
   const int bytes = count * sizeof(Stored);
 
+  const int64_t group_bytes = job.images * runs.image_values * sizeof(Stored);
+  const int64_t to_source = (job.sharing.source_of(group) - group) * group_bytes;
   const Stored* sources[2];
   Stored* results[2];
   char* targets[2];
@@ -84,10 +86,11 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) mix_kernel(const MixJob job
   for (int i = 0; i < 2; ++i) {
     const int64_t image = group * job.images + 2 * pair + (is_alone ? 0 : i);
     const int64_t start = (image * runs.image_values + first) * sizeof(Stored);
-    const char* source = static_cast<const char*>(job.in) + start;
+    const int64_t from = start + to_source;
+    const char* source = static_cast<const char*>(job.in) + from;
     char* staged = buffers[i] + to_match_line(buffers[i], source);
-    const int64_t all = job.groups * job.images * runs.image_values * sizeof(Stored);
-    begin_stage_in(staged, source, bytes, is_inside(start, bytes, all));
+    begin_stage_in(staged, source, bytes,
+                   is_inside(from, bytes, job.sharing.sources(job.groups) * group_bytes));
     targets[i] = static_cast<char*>(job.out) + start;
     sources[i] = reinterpret_cast<const Stored*>(staged + misalignment(source));
     results[i] = reinterpret_cast<Stored*>(buffers[2 + i] + misalignment(targets[i]));

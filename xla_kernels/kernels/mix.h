@@ -1,6 +1,7 @@
 // The launcher of MixUp and CutMix.
 #pragma once
 
+#include "common/sharing.h"
 #include "kernels/color/color.h"
 
 namespace jaxops {
@@ -17,6 +18,7 @@ struct MixJob {
   color::Parameter weights;
   // Likewise four int32: the top, left, bottom and right of where it shows only the other image.
   color::Parameter boxes;
+  Sharing sharing;  // of the groups of `in`
 };
 
 constexpr int kMaxMixedRow = 1 << 30;

@@ -74,6 +74,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 8)
   memcpy(&fill, fills, sizeof(fill));
 
   const int64_t first_plane = mask * job.planes + group * kMostPlanes;
+  const int64_t to_source = (job.sharing.source_of(mask) - mask) * job.planes;
   const int planes = min(job.planes - group * kMostPlanes, int64_t{kMostPlanes});
   const int bottom = min(int(band + 1) * walk.band_height, job.out_height);
 #pragma unroll 1
@@ -112,7 +113,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 8)
     }
 #pragma unroll 1
     for (int64_t plane = first_plane; plane < first_plane + planes; ++plane) {
-      const Unit* in = static_cast<const Unit*>(job.in) + plane * job.in_height * in_row;
+      const Unit* in =
+          static_cast<const Unit*>(job.in) + (plane + to_source) * job.in_height * in_row;
       Units read[kRows];
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {

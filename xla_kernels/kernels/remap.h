@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "common/sharing.h"
+
 namespace jaxops {
 
 constexpr int kRemapWarpFloats = 10;
@@ -21,6 +23,7 @@ struct RemapJob {
   const float* warps;
   int64_t tables_stride, warps_stride;
   int table_length, warp_count;
+  Sharing sharing;  // of the masks of `in`
 };
 
 cudaError_t run_remap(cudaStream_t stream, const RemapJob& job);

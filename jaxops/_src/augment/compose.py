@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,11 +12,19 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxops._src.arguments import FLOAT_DTYPES, ArrayLike, HostOrDevice, as_dtype, is_concrete
+from jaxops._src.arguments import (
+    FLOAT_DTYPES,
+    LAST_AXIS,
+    ArrayLike,
+    HostOrDevice,
+    as_dtype,
+    is_concrete,
+)
 from jaxops._src.augment import application, inputs, runner
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.folding import fold_resizes
 from jaxops._src.augment.form import FLOAT32
+from jaxops._src.augment.keys import key_of_shard, random_words
 from jaxops._src.augment.program import Canvas, Program
 from jaxops._src.augment.steps import checks
 from jaxops._src.augment.steps.colors import record_adjustment
@@ -25,13 +34,14 @@ from jaxops._src.augment.steps.step import Step
 from jaxops._src.augment.targets.bundle import Bundle, take_apart
 from jaxops._src.augment.targets.geometry import geometry_of
 from jaxops._src.augment.targets.points import all_bounds, matrix_of
-from jaxops._src.augment.targets.wrappers import HOW_TO_PASS_TARGETS, Boxes, is_wrapper
+from jaxops._src.augment.targets.wrappers import HOW_TO_PASS_TARGETS, Boxes, Mask, Video, is_wrapper
 from jaxops._src.geometry.sizes import sides_of
 from jaxops._src.image import TOP_LEVELS, Image
-from jaxops._src.mistakes import FAR_ABOVE_ONE, brightest, warn, warn_of_other_layout
+from jaxops._src.mistakes import Levels, check_layout, levels_of
 from jaxops._src.primitive import map_examples
 
 _INTEGERS = tuple(dtype.name for dtype in TOP_LEVELS)
+_FAR_FROM_UNIT = Levels(-255, 255, 128)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,18 +71,23 @@ class Compose(Container):
             without a batch axis. Inside another pipeline, this and `dtype` are that one's.
         value_range: `(low, high)`, if float images span that and not 0..1. A float result spans it
             too, unless there is a `Normalize`. Steps' arguments stay on the 0..1 scale.
+        mask_fill: The fill of a `Mask` that was given none, unless it holds bools. By default,
+            that of a pipeline among the steps, or else 0.
     """
 
     transforms: Sequence[Transform]
     dtype: DTypeLike | None = dataclasses.field(default=None, kw_only=True)
-    channel_axis: int = dataclasses.field(default=-1, kw_only=True)
+    channel_axis: int = dataclasses.field(default=LAST_AXIS, kw_only=True)
     value_range: tuple[float, float] | None = dataclasses.field(default=None, kw_only=True)
+    mask_fill: float | None = dataclasses.field(default=None, kw_only=True)
 
     _takes_unequal_sizes = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(channel_axis=checks.channel_axis("Compose", self.channel_axis))
+        if self.mask_fill is not None:
+            self._set(mask_fill=Mask(None, self.mask_fill).fill)
         if self.value_range is not None:
             low, high = checks.interval("Compose", "value_range", self.value_range)
             if low == high:
@@ -102,8 +117,7 @@ class Compose(Container):
         """Augments one image or a batch, with any targets. The result is of the same kind.
 
         Args:
-            key: A PRNG key, or one for each image. Inside `shard_map`, each shard needs its own.
-                It may be None if no step draws.
+            key: A PRNG key, or one for each image. It may be None if no step draws.
             images: uint8, uint16 or float, `[H, W, C]` or `[N, H, W, C]`, or with channels first.
                 Or a `Video`. Or a dict with either under "image": each `Mask`, `Boxes`,
                 `Keypoints`, `Image` and `Video` in it follows along, and all else passes through.
@@ -112,32 +126,29 @@ class Compose(Container):
         inputs.check_order(key, images)
         bundle, put_together = self._take_apart(images)
         self._check_boxes(bundle.boxes)
-        keys, sizes = self._as_keys(key, bundle.shape), self._as_sizes(sizes, bundle.shape)
+        keys = self._as_keys(key, bundle.shape, bundle.image.data)
+        sizes = self._as_sizes(sizes, bundle.shape)
         result = self._compiled(_sample_and_apply)(self, keys, bundle, sizes)
-        self._warn_of_values(bundle.image.data)
+        self._check_values(bundle, sizes)
         return put_together(result)
 
     def sample(self, key: Array | None, shape: Any, sizes: ArrayLike | None = None) -> Any:
         """Draws the parameters that a call on images of `shape` would use.
 
-        `shape` may also be the dict or the `Video` of that call. `RandomIoUCrop` needs the dict.
+        `shape` may also be the images or the dict of that call. `RandomIoUCrop` needs the dict.
 
         Returns:
             `{"sizes": sizes, "steps": a tuple with a dict of arrays for each step}`. For a batch,
             every array has a first axis for the images.
         """
-        shape, boxes = self._shape_and_boxes(shape)
-        self._check_boxes(boxes)
-        return self._drawn(self._as_keys(key, shape), shape, self._as_sizes(sizes, shape), boxes)
+        return self._drawn(*self._to_draw_from(key, shape, sizes))
 
     def apply(self, params: Any, images: Any) -> Any:
         """Augments images and any targets with parameters from `sample`, which may be edited."""
         bundle, put_together = self._take_apart(images)
         params = self._as_params(params, bundle.shape)
         result = self._compiled(_apply)(self, params, bundle)
-        self._warn_of_values(bundle.image.data)
-        if params["sizes"] is None:
-            self._warn_of_misfit(params["steps"], bundle.shape)
+        self._check_values(bundle, params["sizes"])
         return put_together(result)
 
     def matrix(self, params: Any, shape: Any) -> Array:
@@ -145,7 +156,7 @@ class Compose(Container):
 
         Its inverse maps predictions back. `params` and `shape` are as in `apply` and `sample`.
         """
-        shape, _ = self._shape_and_boxes(shape)
+        shape, _ = self._shape_and_bundle(shape)
         return self._compiled(_matrix, 2)(self, self._as_params(params, shape), shape)
 
     def explain(
@@ -182,15 +193,33 @@ class Compose(Container):
     def _word_count(self) -> int:
         return sum(step._words for step in self._nested())
 
+    def _to_draw_from(
+        self, key: Any, shape: Any, sizes: ArrayLike | None
+    ) -> tuple[Array, tuple[int, ...], Any, list[Boxes]]:
+        """`sample`'s arguments, checked, and the boxes."""
+        shape, bundle = self._shape_and_bundle(shape)
+        self._check_boxes(boxes := bundle.boxes if bundle else [])
+        sizes = self._as_sizes(sizes, shape)
+        batched = (
+            bundle.image.data if bundle else None if sizes is None or is_concrete(sizes) else sizes
+        )
+        return self._as_keys(key, shape, batched), shape, sizes, boxes
+
     def _drawn(
-        self, key: Array, shape: tuple[int, ...], sizes: Any, boxes: Sequence[Boxes] = ()
+        self,
+        key: Array,
+        shape: tuple[int, ...],
+        sizes: Any,
+        boxes: Sequence[Boxes] = (),
+        places: tuple[int, ...] | None = None,
     ) -> Any:
+        """With the `places` of several equal views, a list of their parameters."""
         if any(step._draws_with_user_code for step in self._nested()):
-            return _sample(self, key, shape, sizes, boxes)
-        return _compiled_sample(self, key, shape, sizes, boxes)
+            return _sample(self, key, shape, sizes, boxes, places)
+        return _compiled_sample(self, key, shape, sizes, boxes, places)
 
     def _draw_one(
-        self, key: Array, shape: tuple[int, ...], size: Array | None, boxes: Sequence[Boxes]
+        self, words: Array, shape: tuple[int, ...], size: Array | None, boxes: Sequence[Boxes]
     ) -> Any:
         """One image's parameters for the steps."""
         canvas = self._canvas(shape, size)
@@ -199,18 +228,21 @@ class Compose(Container):
             raise checks.size_not_fixed(checks.NO_STEP, last)
         if boxes and any(step._looks_at_boxes for step in self._nested()):
             canvas = canvas._replace(boxes=all_bounds(boxes, canvas.size))
-        # One draw for all the steps: each more would add a hash to compile.
-        words = jax.random.bits(key, (self._word_count(),), jnp.uint32)
         return self._sample(Draws(words), canvas)["steps"]
 
     def _take_apart(self, given: Any) -> tuple[Bundle, Callable[[Bundle], Any]]:
-        return take_apart(given, self._checked_images, self._channels_first)
+        steps = [self, *self._nested()] if isinstance(given, Mapping) else []
+        fills = (x.mask_fill for x in steps if isinstance(x, Compose) and x.mask_fill is not None)
+        moves = any(step._moves_pixels for step in steps)
+        return take_apart(
+            given, self._checked_images, self._channels_first, moves, next(fills, None)
+        )
 
-    def _shape_and_boxes(self, given: Any) -> tuple[tuple[int, ...], list[Boxes]]:
-        if not (isinstance(given, Mapping) or is_wrapper(given)):
-            return inputs.as_shape(given, self._channels_first), []
+    def _shape_and_bundle(self, given: Any) -> tuple[tuple[int, ...], Bundle | None]:
+        if not (isinstance(given, Mapping) or is_wrapper(given) or getattr(given, "ndim", 0) > 2):
+            return inputs.as_shape(given, self._channels_first), None
         bundle, _ = self._take_apart(given)
-        return bundle.shape, bundle.boxes
+        return bundle.shape, bundle
 
     def _check_boxes(self, boxes: Sequence[Boxes]) -> None:
         if not boxes and (step := next((x for x in self._nested() if x._looks_at_boxes), None)):
@@ -229,29 +261,46 @@ class Compose(Container):
                 "stand for 0..1. For a result on another scale, end with a Normalize."
             )
         if len(picture.shape) in (3, 4, 5):
-            warn_of_other_layout("Compose", picture.shape, self._channels_first)
+            check_layout("Compose", picture.shape, self.channel_axis)
         return picture.array
 
-    def _warn_of_values(self, images: HostOrDevice) -> None:
-        # uint16 often holds fewer bits, which a Normalize with a mean of 0 stretches to 0..1.
-        warnings = self._span_after(Span(high=float(images.dtype != np.uint16))).warnings
-        # Looking at the images waits for the device, so only if their scale could matter.
-        if not warnings and self.value_range is None and self._span_after(Span(0, 255)).warnings:
-            peak = brightest(images)
-            if peak is not None and peak > FAR_ABOVE_ONE:
-                warnings = self._span_after(Span(0, peak)).warnings
-        for warning in warnings:
-            warn(warning)
+    def _check_values(self, bundle: Bundle, sizes: HostOrDevice | None) -> None:
+        """Raises if a step would destroy the images, by their dtype or by the values seen."""
+        for picture in (bundle.image, *bundle.targets):
+            if not (isinstance(picture, Video) or getattr(picture, "color", False)):
+                continue
+            # uint16 often holds fewer bits, which a Normalize with a mean of 0 stretches to 0..1.
+            self._follow(Span(high=float(picture.data.dtype != np.uint16)), picture.data)
+            # Looking at the images waits for the device, so only if their scale could matter.
+            if picture.data.dtype in TOP_LEVELS or not self._minds_scale(picture.data):
+                continue
+            if seen := levels_of(picture.data, sizes, self._channels_first):
+                low, high = self.value_range or (0, 1)
+                levels = Levels(*((x - low) / (high - low) for x in seen))
+                if levels.are_far_from_unit and self.value_range:
+                    raise ValueError(
+                        f"Compose: value_range is {self.value_range}, but these floats span "
+                        f"{seen.low:.4g} to {seen.high:.4g}"
+                    )
+                if levels.are_far_from_unit:
+                    self._follow(Span(seen.low, seen.high, seen=seen), picture.data)
 
-    def _warn_of_misfit(self, steps: Any, shape: tuple[int, ...]) -> None:
-        if not all(map(is_concrete, jax.tree.leaves(steps))):
-            return
-        if misfit := self._misfit(self._canvas(shape, None), {"steps": steps}):
-            warn(f"Compose: {misfit}. Were the parameters sampled for another shape?")
+    def _follow(self, span: Span, images: HostOrDevice) -> None:
+        span = self._span_after(span)
+        if (dtype := self._result_dtype(images)) in TOP_LEVELS:
+            span.taken_as_unit(f"Compose with dtype={dtype}")
 
-    def _as_keys(self, key: Any, shape: tuple[int, ...]) -> Array:
-        drawing = (step._name for step in self._nested() if step._words)
-        return inputs.as_keys(key, shape, next(drawing, None))
+    def _minds_scale(self, images: HostOrDevice) -> bool:
+        try:
+            self._follow(Span(*_FAR_FROM_UNIT[:2], seen=_FAR_FROM_UNIT), images)
+        except ValueError:
+            return True
+        return False
+
+    def _as_keys(self, key: Any, shape: tuple[int, ...], batched: Any) -> Array:
+        drawing = next((step._name for step in self._nested() if step._words), None)
+        key = inputs.as_keys(key, shape, drawing)
+        return key_of_shard("Compose", key, batched) if drawing else key
 
     def _as_sizes(self, sizes: ArrayLike | None, shape: tuple[int, ...]) -> HostOrDevice | None:
         return inputs.as_sizes(sizes, shape, self._channels_first)
@@ -264,8 +313,15 @@ class Compose(Container):
         if any(step._draws_with_user_code for step in self._nested()):
             expected = jax.eval_shape(lambda key: self._drawn(key, shape, sizes), key)
         else:  # This trace is cached.
-            expected = _compiled_sample.eval_shape(self, key, shape, sizes, ())
-        return {"sizes": sizes, "steps": inputs.as_params(params["steps"], expected["steps"])}
+            expected = _compiled_sample.eval_shape(self, key, shape, sizes, (), None)
+        params = {"sizes": sizes, "steps": inputs.as_params(params["steps"], expected["steps"])}
+        is_known = sizes is None and all(map(is_concrete, jax.tree.leaves(params)))
+        if is_known and (misfit := self._misfit(self._canvas(shape, None), params)):
+            raise ValueError(
+                f"Compose: {misfit}. If the parameters were sampled for another shape, sample them "
+                f"for {shape}. To reach past the images on purpose, put a Pad first."
+            )
+        return params
 
     def _canvas(self, shape: tuple[int, ...], size: Array | None) -> Canvas:
         sides = sides_of(shape, self._channels_first)
@@ -290,20 +346,28 @@ class Compose(Container):
         return program
 
 
-def key_for_each_image(key: Array, shape: tuple[int, ...]) -> Array:
-    return key if key.shape == shape[:-3] else jax.random.split(key, shape[0])
-
-
 def _sample(
-    view: Compose, key: Array, shape: tuple[int, ...], sizes: Any, boxes: Sequence[Boxes]
+    view: Compose,
+    key: Array,
+    shape: tuple[int, ...],
+    sizes: Any,
+    boxes: Sequence[Boxes],
+    places: tuple[int, ...] | None,
 ) -> Any:
-    def one_image(key: Array, size: Array | None, own_boxes: Sequence[Boxes]) -> Any:
-        return {"sizes": size, "steps": view._draw_one(key, shape, size, own_boxes)}
+    def one_image(words: Array, size: Array | None, own_boxes: Sequence[Boxes]) -> Any:
+        draw = partial(view._draw_one, shape=shape, size=size, boxes=own_boxes)
+        if places is None:
+            return {"sizes": size, "steps": draw(words)}
+        steps = jax.vmap(draw)(words)
+        return [
+            {"sizes": size, "steps": jax.tree.map(itemgetter(i), steps)} for i in range(len(places))
+        ]
 
-    return map_examples(one_image, len(shape) - 3, key_for_each_image(key, shape), sizes, boxes)
+    words = random_words(key, shape[:-3], view._word_count(), places)
+    return map_examples(one_image, len(shape) - 3, words, sizes, boxes)
 
 
-_compiled_sample = jax.jit(_sample, static_argnums=(0, 2), inline=True)
+_compiled_sample = jax.jit(_sample, static_argnums=(0, 2, 5), inline=True)
 
 
 @cache

@@ -5,7 +5,6 @@ on one platform and not on another, and their `exp` and `sqrt` differ too.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,16 +19,6 @@ QUANTILES = (np.arange(_TABLE_SIZE) + 0.5) / _TABLE_SIZE
 
 def as_key(words: Array) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
-
-
-def is_key(value: Any) -> bool:
-    if getattr(value, "dtype", None) == np.uint32:
-        return value.ndim in (1, 2)
-    return isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-
-
-def typed_key(key: Array) -> Array:
-    return jax.random.wrap_key_data(key) if key.dtype == np.uint32 else key
 
 
 class Draws:

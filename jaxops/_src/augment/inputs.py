@@ -16,8 +16,9 @@ from jaxops._src.arguments import (
     as_real_array,
     concrete,
 )
-from jaxops._src.augment.draws import is_key, typed_key
-from jaxops._src.augment.targets.wrappers import HOW_TO_PASS_TARGETS, holds_wrappers
+from jaxops._src.augment.keys import is_key, typed_key
+from jaxops._src.augment.targets.strays import holds_wrappers
+from jaxops._src.augment.targets.wrappers import HOW_TO_PASS_TARGETS
 from jaxops._src.geometry.sizes import check_sides, sides_of
 
 

@@ -54,7 +54,7 @@ def _result_types(images: Any, *_: Any, **static: Any) -> list[jax.ShapeDtypeStr
 
 
 def _kernel_call(*_: Any, channels_first: bool, batch_rank: int) -> KernelCall:
-    return KernelCall({"channels_first": channels_first})
+    return KernelCall({"channels_first": channels_first}, shares=True)
 
 
 mix_p = Op("mix", reference=_reference, result_types=_result_types, kernel_call=_kernel_call)

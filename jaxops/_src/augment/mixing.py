@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxops._src.arguments import (
+    LAST_AXIS,
     ArrayLike,
     HostOrDevice,
     as_array,
@@ -21,14 +22,16 @@ from jaxops._src.arguments import (
     as_int32,
     as_real_array,
     compute_dtype,
+    concrete,
 )
-from jaxops._src.augment.draws import QUANTILES, Draws, is_key, typed_key
+from jaxops._src.augment.draws import QUANTILES, Draws
+from jaxops._src.augment.keys import is_key, key_of_shard, typed_key, with_every_key
 from jaxops._src.augment.mix import MAX_ROW, has_partner, mix_p, partners
 from jaxops._src.augment.options import Options
 from jaxops._src.augment.steps import checks
 from jaxops._src.geometry.sizes import sides_of
 from jaxops._src.image import Image
-from jaxops._src.mistakes import warn_of_other_layout
+from jaxops._src.mistakes import check_layout
 from jaxops._src.one_hot import MAX_DEPTH
 from jaxops._src.primitive import with_automatic_axes
 
@@ -85,21 +88,23 @@ class Mixing(Options):
         Args:
             key: One PRNG key.
             images: uint8 or float, `[N, H, W, C]` or with channels first. They keep their dtype.
-            labels: Integers `[N]`, or weights `[N, num_classes]`. An integer that is out of range
-                counts for no class.
+            labels: Integers `[N]`, or weights `[N, num_classes]`. A negative integer, as for
+                padding, counts for no class.
         """
         key, (array, labels) = self._as_key(key), self._checked(images, labels)
-        return _sample_and_apply(self, key, array, labels)
+        return _sample_and_apply(self, key_of_shard(self._name, key, array), array, labels)
 
-    def sample(self, key: Array, shape: Sequence[int]) -> dict[str, Array]:
-        """Draws the parameters that a call on images of `shape` would use.
+    def sample(self, key: Array, shape: Any) -> dict[str, Array]:
+        """Draws the parameters that a call on images of `shape`, or on those images, would use.
 
         Returns:
             `box`: the top, left, height and width of where an image shows only its partner, and
             `weight`: how much of itself it keeps elsewhere. With `per_image`, both have a first
             axis for the images.
         """
-        return _sample(self, self._as_key(key), self._checked_shape(shape))
+        images = shape if getattr(shape, "ndim", 0) > 2 else None
+        key = key_of_shard(self._name, self._as_key(key), images)
+        return _sample(self, key, self._checked_shape(shape if images is None else images.shape))
 
     def apply(self, params: Any, images: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
         """Mixes with parameters from `sample`, which may have been edited."""
@@ -154,12 +159,18 @@ class Mixing(Options):
     def _checked(self, images: ArrayLike, labels: ArrayLike) -> tuple[HostOrDevice, HostOrDevice]:
         op, array = self._name, Image(self._name, images).array
         count = self._checked_shape(array.shape)[0]
-        warn_of_other_layout(op, array.shape, self._channels_first)
+        check_layout(op, array.shape, self.channel_axis)
         labels = as_array(op, "labels", labels)
         is_integer = jnp.issubdtype(labels.dtype, jnp.integer)
         if labels.shape == (count,) and is_integer:
             if self.num_classes is None:
                 raise ValueError(f"{op}: integer labels need num_classes, got None")
+            known = concrete(labels)
+            if known is not None and int(known.max(initial=0)) >= self.num_classes:
+                raise ValueError(
+                    f"{op}: labels must be below num_classes, which is {self.num_classes}, got "
+                    f"{known.max()}. For an image with no class, use -1."
+                )
             return array, as_int32(op, "labels", labels)
         if labels.shape == (count, 1) and is_integer:
             raise ValueError(
@@ -194,9 +205,9 @@ def _sample(mix: Mixing, key: Array, shape: tuple[int, ...]) -> dict[str, Array]
             "weight": jnp.where(on & ~cuts, jnp.asarray(weights, jnp.float32)[row], 1),
         }
 
-    if mix.per_image:
-        return jax.vmap(draw)(jax.random.bits(key, (shape[0], _WORDS), jnp.uint32))
-    return draw(jax.random.bits(key, (_WORDS,), jnp.uint32))
+    each = shape[:1] if mix.per_image else ()
+    words = with_every_key(lambda own: jax.random.bits(own, (*each, _WORDS), jnp.uint32), key)
+    return jax.vmap(draw)(words) if each else draw(words)
 
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
@@ -268,7 +279,7 @@ class MixUpOrCutMix(Mixing):
     switch_p: float = 0.5
     label_smoothing: float = 0.0
     per_image: bool = False
-    channel_axis: int = -1
+    channel_axis: int = LAST_AXIS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -290,7 +301,7 @@ class _OneKind(Mixing):
     p: float = 1.0
     label_smoothing: float = 0.0
     per_image: bool = False
-    channel_axis: int = -1
+    channel_axis: int = LAST_AXIS
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax import Array
 
 from jaxops._src.arguments import ArrayLike
 from jaxops._src.augment import application, inputs
-from jaxops._src.augment.compose import Compose, key_for_each_image
+from jaxops._src.augment.compose import Compose
+from jaxops._src.augment.keys import random_words
 from jaxops._src.augment.options import Options
 from jaxops._src.augment.stage_call import MAX_VIEWS
 from jaxops._src.augment.targets.bundle import Bundle
@@ -38,9 +38,10 @@ class MultiView(Options, Sequence[Compose]):
         for view, places in self._groups():
             bundle, put_together = view._take_apart(images)
             view._check_boxes(bundle.boxes)
-            own = view._as_keys(key, bundle.shape), bundle, view._as_sizes(sizes, bundle.shape)
-            views = view._compiled(_sample_and_apply, 1)(view, places, *own)
-            view._warn_of_values(bundle.image.data)
+            keys = view._as_keys(key, bundle.shape, bundle.image.data)
+            own_sizes = view._as_sizes(sizes, bundle.shape)
+            views = view._compiled(_sample_and_apply, 1)(view, places, keys, bundle, own_sizes)
+            view._check_values(bundle, own_sizes)
             results.update(zip(places, map(put_together, views), strict=True))
         return tuple(results[i] for i in range(len(self)))
 
@@ -48,13 +49,11 @@ class MultiView(Options, Sequence[Compose]):
         self, key: Array | None, shape: Any, sizes: ArrayLike | None = None
     ) -> tuple[Any, ...]:
         """For each view, the parameters that a call would use, for its `apply` and `matrix`."""
-        params = []
-        for place, view in enumerate(self):
-            own_shape, _ = view._shape_and_boxes(shape)
-            keys = key_for_each_image(view._as_keys(key, own_shape), own_shape)
-            own = map_examples(lambda x, i=place: jax.random.fold_in(x, i), keys.ndim, keys)
-            params.append(view.sample(own, shape, sizes))
-        return tuple(params)
+        params: dict[int, Any] = {}
+        for view, places in self._groups():
+            drawn = view._drawn(*view._to_draw_from(key, shape, sizes), places)
+            params.update(zip(places, drawn, strict=True))
+        return tuple(params[i] for i in range(len(self)))
 
     def _groups(self) -> Iterator[tuple[Compose, tuple[int, ...]]]:
         """Each distinct view, and as many of its places as one call makes."""
@@ -113,12 +112,9 @@ jax.tree_util.register_pytree_node(MultiView, lambda x: (tuple(x), None), _unfla
 def _sample_and_apply(
     view: Compose, places: tuple[int, ...], key: Array, bundle: Bundle, sizes: Array | None
 ) -> list[Bundle]:
-    def one_image(own: Bundle, key: Array, size: Array | None) -> list[Bundle]:
-        def draw(place: Any) -> Any:
-            return view._draw_one(jax.random.fold_in(key, place), own.shape, size, own.boxes)
-
-        steps = jax.vmap(draw)(np.array(places, np.uint32))
+    def one_image(own: Bundle, words: Array, size: Array | None) -> list[Bundle]:
+        steps = jax.vmap(lambda x: view._draw_one(x, own.shape, size, own.boxes))(words)
         return application.apply_views(view, own, size, steps, len(places))
 
-    keys = key_for_each_image(key, bundle.shape)
-    return map_examples(one_image, len(bundle.shape) - 3, bundle, keys, sizes)
+    words = random_words(key, bundle.shape[:-3], view._word_count(), places)
+    return map_examples(one_image, len(bundle.shape) - 3, bundle, words, sizes)

@@ -6,6 +6,8 @@ import pkgutil
 import sys
 from typing import Any
 
+from jaxops._src.arguments import Unstated
+
 _PUBLIC_MODULE = "jaxops.augment"
 
 
@@ -27,6 +29,10 @@ class Options(metaclass=_PublicType):
 
     A pickle holds its fields as they were stored, so a new field needs a plain default.
     """
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A field that the user didn't state is left to the class's default."""
+        return {name: x for name, x in vars(self).items() if not isinstance(x, Unstated)}
 
     @property
     def _name(self) -> str:

@@ -88,21 +88,30 @@ class Crop:
 
     Attributes:
         zooms_out: Whether it is padding that a resize may follow in the same window.
+        most_growth: For such padding, the largest factor that the step draws for the sides.
         keeps_only_centred: Whether a box whose centre it cuts off turns invalid.
     """
 
     edge: str | None = None
     fill: tuple[float, ...] = (0,)
     zooms_out: bool = False
+    most_growth: float = 1
     keeps_only_centred: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Resize:
-    """Its values are a box and the size to give it. `clip` takes a cubic's overshoot to 0..1."""
+    """Its values are a box and the size to give it.
+
+    Attributes:
+        clip: Whether it takes a cubic's overshoot to 0..1.
+        room: If another resize may follow before the size is fixed, a height and a width that hold
+            the result. A third value then says whether this image's must be stored: see folding.py.
+    """
 
     filter: Filter
     clip: bool = False
+    room: tuple[int, int] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,6 +163,8 @@ class Policy:
 @dataclasses.dataclass(frozen=True)
 class Call:
     """Its value is a function from a float32 image to another."""
+
+    may_move_pixels: bool
 
 
 @dataclasses.dataclass(frozen=True)

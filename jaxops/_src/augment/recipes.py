@@ -274,7 +274,8 @@ def deit3(
     """3-Augment: crop, flip, one of grey, solarizing and a blur, jitter, and normalisation.
 
     From facebookresearch/deit, augment.py, where `simple_crop` is the flag `--src`. The source then
-    mixes as `MixUpOrCutMix(1000, 0.8, 1.0)` does.
+    mixes as `MixUpOrCutMix(1000, 0.8, 1.0)` does, and gives `targets > 0` to a binary
+    cross-entropy.
     """
     crop: list[Step] = [RandomResizedCrop(size, interpolation=interpolation)]
     if simple_crop:
@@ -334,14 +335,16 @@ def segmentation(
 ) -> Compose:
     """Resizes the shorter side to 0.5 to 2 times `base_size`, flips, crops or pads, and normalises.
 
-    From `SegmentationPresetTrain` in pytorch/vision, references/segmentation/presets.py, whose
-    masks have a fill of 255. `base_size` is by default 13/12 of `size`.
+    From `SegmentationPresetTrain` in pytorch/vision, references/segmentation/presets.py. As
+    there, a mask's padding is 255, unless the `Mask` has a fill of its own. `base_size` is by
+    default 13/12 of `size`.
     """
     if base_size is None:
         (base_size,) = _scaled("segmentation", size, 480, 520)
     base = as_int("segmentation", "base_size", base_size)
     resize = RandomResize(max(base // 2, 1), 2 * base, interpolation)
-    return Compose([resize, _FLIP, FixedSizeCrop(size), Normalize(mean, std)], **options)
+    steps = [resize, _FLIP, FixedSizeCrop(size), Normalize(mean, std)]
+    return Compose(steps, **{"mask_fill": 255, **options})
 
 
 def large_scale_jitter(

@@ -38,6 +38,18 @@ class Stage(NamedTuple):
     instructions: list[Instruction]
     is_optional: bool = False
 
+    @property
+    def preludes(self) -> list[list[Instruction]]:
+        """For each resize whose result may be stored, the instructions that lead up to and with it.
+
+        Each list is a custom call that comes first, for the images that need it.
+        """
+        return [
+            [x for x in self.instructions[:end] if not x.excludes(last)]
+            for end, last in enumerate(self.instructions, 1)
+            if isinstance(last.operation, Resize) and last.operation.room
+        ]
+
 
 class Apart(NamedTuple):
     """An instruction that no stage can hold."""
@@ -131,7 +143,7 @@ def _can_follow(earlier: Instruction, later: Instruction) -> bool:
         case Crop(zooms_out=False):
             return not (pads or ends_window)
         case Crop() | Resize():
-            # Of the resizes before the size is fixed, folding.py leaves an image only one.
+            # Of the resizes before the size is fixed, all but one are folded or are preludes.
             return not (pads or ends_window or (isinstance(first, Resize) and earlier.after))
         case Blur() | Project() | Tone() | Policy():
             return not isinstance(first, Blur | Detour)

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, assert_never
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,9 @@ from jaxops._src.augment.form import (
 )
 from jaxops._src.augment.program import (
     Blur,
+    Call,
     Crop,
+    Cull,
     Detour,
     Flip,
     Instruction,
@@ -53,12 +55,14 @@ class Source(NamedTuple):
     Attributes:
         is_written: Whether this image is in it. Of several sources, the last such one counts.
         true_size: The image's own height and width, in an array that is padded.
+        done: The number of the last instruction that a prelude has run for this image, or -1.
     """
 
     image: Array
     is_written: Array | None = None
     value_range: tuple[float, float] | None = None
     true_size: Array | None = None
+    done: Array | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -111,7 +115,7 @@ class _Builder:
         source: Source,
         on: Array | None,
     ) -> None:
-        self._program, self._on = program, on
+        self._program, self._on, self._done = program, on, source.done
         self._channels_first = program.canvas.channels_first
         self._size = sides_of(source.image.shape, self._channels_first)
         self._canvas: tuple[int, int] | None = None
@@ -120,6 +124,9 @@ class _Builder:
             self._window = Window.whole(jnp.clip(source.true_size, 0, pair(self._size)))
         self._has_box = False
         self._instructions = instructions
+        self._last_stored = max(
+            (x.number for x in instructions if getattr(x.operation, "room", None)), default=-1
+        )
         self._filters, self._edges, self._blurs = _Options(), _Options(), _Options()
         self._warps = _Options(default=-1)
         self._detour: Any = np.int32(-1)  # for a tone op or a policy
@@ -136,6 +143,9 @@ class _Builder:
 
     def add(self, instruction: Instruction) -> None:
         on = self._program.conditions[instruction.path]
+        if self._done is not None and instruction.number <= self._last_stored:
+            is_left = instruction.number > self._done
+            on = is_left if on is None else on & is_left
         values, size, new_size = self._program.traced[instruction.number]
         follows = [x.operation for x in self._middles if not x.excludes(instruction)]
         follows_warp = any(isinstance(operation, Project) for operation in follows)
@@ -186,6 +196,10 @@ class _Builder:
                     self._set(name, jnp.pad(value, widths), on)
                 self._set("detour_fill", np.array(fill, FLOAT32), on)
                 self._middles.append(instruction)
+            case Call() | Cull():
+                raise AssertionError(f"the scheduler put {instruction.name} into a stage")
+            case unknown:
+                assert_never(unknown)
         if instruction.after is not None:
             self._channels.append(instruction.after[0 if self._channels_first else 2])
             self._size = sides_of(instruction.after, self._channels_first)
@@ -212,8 +226,8 @@ class _Builder:
             window = window.within(self._window)
         self._window, self._has_box = where(on, window, self._window), True
 
-    def build(self, sources: Sequence[Source]) -> BuiltStage:
-        on = self._on
+    def build(self, sources: Sequence[Source], size: tuple[int, int] | None) -> BuiltStage:
+        on, self._size = self._on, size or self._size
         filters = self._filters.variants or [_COPY]
         edges = self._edges.variants or ["constant"]
         ways = itertools.product(range(len(sources)), filters, edges)
@@ -341,9 +355,13 @@ def build_stage(
     instructions: Sequence[Instruction],
     sources: Sequence[Source],
     on: Array | None = None,
+    size: tuple[int, int] | None = None,
 ) -> BuiltStage:
-    """Where `on` is false, the stage may leave its result unwritten."""
+    """Where `on` is false, the stage may leave its result unwritten.
+
+    `size` is that of the result's array, if the instructions leave the size open.
+    """
     builder = _Builder(program, instructions, sources[0], on)
     for instruction in instructions:
         builder.add(instruction)
-    return builder.build(sources)
+    return builder.build(sources, size)

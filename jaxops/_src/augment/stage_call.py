@@ -95,4 +95,5 @@ def kernel_call(*_: Any, form: StageForm, views: int = 1, **static: Any) -> Kern
     attributes |= {"resizes_once": True} if form.resizes_once else {}
     attributes |= {"views": np.int64(views)} if views > 1 else {}
     floats = views * _workspace_floats(form, 3 if grey_as_rgb else form.channels)
-    return KernelCall(attributes, jax.ShapeDtypeStruct((floats,), FLOAT32) if floats else None)
+    workspace = jax.ShapeDtypeStruct((floats,), FLOAT32) if floats else None
+    return KernelCall(attributes, workspace, shares=True)

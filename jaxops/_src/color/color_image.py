@@ -12,7 +12,7 @@ from jaxops._src.arguments import HostOrDevice, compute_dtype
 from jaxops._src.color.adjustments import Adjustment
 from jaxops._src.color.color_steps import color_steps_p
 from jaxops._src.image import Image
-from jaxops._src.mistakes import warn_unless_on_unit_scale
+from jaxops._src.mistakes import check_unit_scale
 from jaxops._src.neighbours import WHILE_TRACING
 
 
@@ -28,7 +28,7 @@ class ColorImage(Image):
     ) -> Array:
         """The parameters all come from `per_image`, or all from `per_channel`."""
         if any(adjustment.clip for adjustment in adjustments):
-            warn_unless_on_unit_scale(self.op, self.array)
+            check_unit_scale(self.op, self.array)
         return _color_steps(
             self.array,
             parameters,

@@ -90,7 +90,7 @@ def _kernel_call(
     rows = [(KINDS[kind].code, clip, KINDS[kind].parameters) for kind, clip in adjustments]
     attribute = np.array(rows, np.int64).ravel()
     call = image_call(axes_after_channels, [0], workspace, adjustments=attribute)
-    return call._replace(is_cheap=all(x.kind in _CHEAP_KINDS for x in adjustments))
+    return call._replace(shares=True, is_cheap=all(x.kind in _CHEAP_KINDS for x in adjustments))
 
 
 def _has_derivative_kernels(

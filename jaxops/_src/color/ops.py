@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxops._src.arguments import (
+    LAST_AXIS,
     ArrayLike,
     as_array,
     as_dtype,
@@ -18,7 +19,7 @@ from jaxops._src.arguments import (
 )
 from jaxops._src.color.adjustments import Adjustment
 from jaxops._src.color.color_image import ColorImage
-from jaxops._src.mistakes import warn_unless_on_unit_scale
+from jaxops._src.mistakes import check_layout, check_unit_scale, levels_of, wrong_scale
 
 Convention = Literal["tf", "torchvision"]
 
@@ -78,7 +79,11 @@ def adjust_saturation(
 
 
 def adjust_contrast(
-    image: ArrayLike, factor: ArrayLike, *, convention: Convention = "tf", channel_axis: int = -1
+    image: ArrayLike,
+    factor: ArrayLike,
+    *,
+    convention: Convention = "tf",
+    channel_axis: int = LAST_AXIS,
 ) -> Array:
     """Scales each image's values about their mean: 0 gives the mean, and 1 changes nothing.
 
@@ -92,6 +97,7 @@ def adjust_contrast(
     picture = ColorImage("adjust_contrast", image).with_height_and_width()
     _, adjustment, _ = _adjustments_of(picture.op, convention)
     picture.with_channels(channel_axis, (3,) if adjustment.kind == "contrast_about_grey" else None)
+    check_layout(picture.op, picture.shape, channel_axis)
     return picture.run([adjustment], picture.per_image("factor", factor))
 
 
@@ -163,7 +169,7 @@ def posterize(image: ArrayLike, bits: ArrayLike) -> Array:
     picture, counts = ColorImage("posterize", image), as_int32("posterize", "bits", bits)
     if (known := concrete(counts)) is not None and ((known < 0) | (known > 8)).any():
         raise ValueError(f"posterize: bits must be from 0 to 8, got {known!s:.80}")
-    warn_unless_on_unit_scale(picture.op, picture.array)
+    check_unit_scale(picture.op, picture.array)
     return picture.run([Adjustment("posterize")], picture.per_image("bits", counts), np.array(0.0))
 
 
@@ -282,6 +288,10 @@ def normalize(
     values = concrete(spread)
     if values is not None and (values == 0).any():
         raise ValueError(f"normalize: std must not be zero, got {values!s:.80}")
+    if values is not None and (means := concrete(centre)) is not None:
+        levels = levels_of(picture.array)
+        if levels is not None and levels.belie(means, values):
+            raise wrong_scale(picture.op, levels)
     return picture.run(
         [Adjustment("normalize")], centre, spread, per_channel=True, dtype=result_dtype
     )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike, as_int, compute_dtype, concrete, one_of
+from jaxops._src.arguments import LAST_AXIS, ArrayLike, as_int, compute_dtype, concrete, one_of
 from jaxops._src.geometry.gaussian import MAX_FUSED_RADIUS, blur
 from jaxops._src.geometry.sizes import MAX_SIDE, check_sides, sides_of
 from jaxops._src.geometry.transposes import has_narrow_floats, transpose_reflected_blur
@@ -36,7 +36,7 @@ def gaussian_blur(
     *,
     kernel_size: int,
     padding: str = "reflect",
-    channel_axis: int = -1,
+    channel_axis: int = LAST_AXIS,
 ) -> Array:
     """Blurs each image with a Gaussian that is cut to `kernel_size` and sums to 1.
 
@@ -89,7 +89,7 @@ def _kernel_call(
     is_wide = max(how.radii) > MAX_FUSED_RADIUS
     workspace = jax.ShapeDtypeStruct(image.shape, sigma.dtype) if is_wide else None
     attributes = {"radii": np.array(how.radii, np.int64), "edge": np.int64(EDGES[how.edge])}
-    return KernelCall({"channels_first": how.channels_first, **attributes}, workspace)
+    return KernelCall({"channels_first": how.channels_first, **attributes}, workspace, shares=True)
 
 
 def _result_types(image: Any, _: Any, *, how: Blur) -> list[jax.ShapeDtypeStruct]:

@@ -19,6 +19,8 @@ _MOST_MATRIX_ENTRIES = 2**22  # A larger one is made and used a part at a time.
 MOST_DENSE_SIDE_ON_CPU, MOST_UNTILED_SIDE = 96, 512
 _MOST_GATHERED_TAPS = 10
 _RESULT_TILE, _SOURCE_TILE = 128, 160
+# Even a whole image of one mark adds up to less than the next.
+_MARKS = ((np.inf, 1.0), (-np.inf, 2.0**40), (np.nan, 2.0**80))
 
 
 class Resampling(NamedTuple):
@@ -168,9 +170,24 @@ def _filter(
     values = to_unit(jnp.moveaxis(part, how.channel_axis, 1), outside.dtype) - outside
     # A weight of zero would not hide a NaN in the padding of a batch.
     values = jnp.where(_crossed(*map(_Side.holds, sides, sources)), values, 0)
-    for i in _in_order(values.shape[::2], [side.places.shape[0] for side in sides]):
-        values = _filter_along(values, 2 * i, sides[i], sources[i], how.filter)
-    return values
+
+    def filtered(values: Array, only_reach: bool = False) -> Array:
+        for i in _in_order(values.shape[::2], [side.places.shape[0] for side in sides]):
+            values = _filter_along(values, 2 * i, sides[i], sources[i], how.filter, only_reach)
+        return values
+
+    if not jnp.issubdtype(part.dtype, jnp.floating):
+        return filtered(values)
+    # Nor would it keep one from the pixels that don't see it. So what is not finite goes apart.
+    marks = jnp.zeros(values.shape, jnp.float32)
+    for special, mark in _MARKS:
+        marks = jnp.where(
+            jnp.isnan(values) if np.isnan(special) else values == special, mark, marks
+        )
+    result, seen = filtered(jnp.where(marks > 0, 0, values)), filtered(marks, only_reach=True)
+    for special, mark in _MARKS:
+        result = jnp.where(seen >= mark, special, result)
+    return result
 
 
 def _filter_whole(image: Array, sides: Sequence[_Side], how: Resampling, outside: Array) -> Array:
@@ -178,13 +195,20 @@ def _filter_whole(image: Array, sides: Sequence[_Side], how: Resampling, outside
     return _filter(image, sources, sides, how, outside)
 
 
-def _filter_along(values: Array, axis: int, side: _Side, sources: Array, how: Filter) -> Array:
-    """A product with a dense matrix, since the number of taps is not static."""
+def _filter_along(
+    values: Array, axis: int, side: _Side, sources: Array, how: Filter, only_reach: bool
+) -> Array:
+    """A product with a dense matrix, since the number of taps is not static.
+
+    With `only_reach`, every tap that has a weight has one of 1.
+    """
+    precision = lax.Precision.DEFAULT if only_reach else lax.Precision.HIGHEST
 
     def product(places: Array, is_shown: Array) -> Array:
         matrix = _Side(side.window, places, is_shown).weights_of(how, sources[None], values.dtype)
+        matrix = (matrix != 0).astype(values.dtype) if only_reach else matrix
         terms = ("yh,hcw->ycw", matrix, values) if axis == 0 else ("hcw,xw->hcx", values, matrix)
-        return jnp.einsum(*terms, precision=lax.Precision.HIGHEST)
+        return jnp.einsum(*terms, precision=precision)
 
     entries = side.places.shape[0] * sources.shape[0]
     if not isinstance(entries, int) or entries <= _MOST_MATRIX_ENTRIES:
@@ -200,7 +224,6 @@ class _Taps(NamedTuple):
 
     sources: Array
     weights: Array
-    sees_any: Array
     are_all: Array
 
     @classmethod
@@ -210,10 +233,7 @@ class _Taps(NamedTuple):
         first, end = side.sources_seen(how, length)
         sources = first[:, None] + _count(count)[None]
         own = jnp.where(sources < end[:, None], side.weights_of(how, sources, dtype), 0)
-        # A tap with no weight reads within the box too, since outside it there may be NaNs.
-        return cls(
-            jnp.minimum(sources.T, end[None] - 1), own.T, first < end, (end - first <= count).all()
-        )
+        return cls(sources.T, own.T, (end - first <= count).all())
 
     def sum(self, image: Array, axis: int, offset: Any) -> Array:
         # Without a barrier, XLA would compute these again for every pixel.
@@ -222,7 +242,10 @@ class _Taps(NamedTuple):
         taps = (
             to_unit(jnp.take(image, at, axis, mode="clip"), all_weights.dtype) for at in sources
         )
-        return reduce(jnp.add, (w * (x - offset) for w, x in zip(all_weights, taps, strict=True)))
+        pairs = zip(all_weights, taps, strict=True)
+        if jnp.issubdtype(image.dtype, jnp.floating):  # Zero times infinity is NaN.
+            return reduce(jnp.add, (jnp.where(w == 0, 0, w * (x - offset)) for w, x in pairs))
+        return reduce(jnp.add, (w * (x - offset) for w, x in pairs))
 
 
 def _filter_by_taps(image: Array, sides: Sequence[_Side], how: Resampling, outside: Array) -> Array:
@@ -258,11 +281,7 @@ def _filter_by_taps(image: Array, sides: Sequence[_Side], how: Resampling, outsi
         sources=jnp.where(is_dense, _count(how.size[order[1]])[None], second.sources),
         weights=jnp.where(is_dense, only_first, second.weights),
     )
-    values = jnp.moveaxis(second.sum(between, axis, 0), how.channel_axis, 1)
-    if not jnp.issubdtype(image.dtype, jnp.floating):
-        return values
-    rows, columns = ((first, second)[order.index(i)].sees_any for i in range(2))
-    return jnp.where(_crossed(rows, columns), values, 0)
+    return jnp.moveaxis(second.sum(between, axis, 0), how.channel_axis, 1)
 
 
 def _filter_in_tiles(image: Array, fields: Array, how: Resampling, outside: Array) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike, as_int32, compute_dtype
+from jaxops._src.arguments import LAST_AXIS, ArrayLike, as_int32, compute_dtype
 from jaxops._src.geometry.filters import INTERPOLATIONS, Filter
 from jaxops._src.geometry.resample import Resampling, resample
 from jaxops._src.geometry.sizes import as_size, check_sides, sides_of
@@ -28,7 +28,7 @@ def resized_crop(
     *,
     interpolation: str = "bilinear",
     antialias: bool = True,
-    channel_axis: int = -1,
+    channel_axis: int = LAST_AXIS,
 ) -> Array:
     """Cuts a box out of each image and resizes it, as torchvision does with a float image.
 
@@ -76,7 +76,7 @@ def _reference(
 def _kernel_call(*_: Any, how: Resampling, batch_rank: int) -> KernelCall:
     interpolation, antialias = how.filter
     attributes = {"filter": np.int64(INTERPOLATIONS[interpolation]), "antialias": antialias}
-    return KernelCall({"channels_first": how.channels_first, **attributes})
+    return KernelCall({"channels_first": how.channels_first, **attributes}, shares=True)
 
 
 def _result_types(image: Any, _: Any, *, how: Resampling) -> list[jax.ShapeDtypeStruct]:

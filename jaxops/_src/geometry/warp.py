@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike, as_real_array, compute_dtype
+from jaxops._src.arguments import LAST_AXIS, ArrayLike, as_real_array, compute_dtype
 from jaxops._src.geometry.filters import INTERPOLATIONS
 from jaxops._src.geometry.projection import as_projective, inverse, project, warp_interpolation
 from jaxops._src.geometry.sizes import as_size, check_sides, sides_of, with_sides
@@ -33,7 +33,7 @@ def warp(
     *,
     interpolation: str = "bilinear",
     fill: ArrayLike = 0.0,
-    channel_axis: int = -1,
+    channel_axis: int = LAST_AXIS,
 ) -> Array:
     """Moves each image's pixels by an affine or a perspective matrix, with no antialiasing.
 
@@ -101,7 +101,7 @@ def _result_types(image: Any, *_: Any, how: _Warping) -> list[jax.ShapeDtypeStru
 
 def _kernel_call(*_: Any, how: _Warping, batch_rank: int) -> KernelCall:
     code = np.int64(INTERPOLATIONS[how.interpolation])
-    return KernelCall({"channels_first": how.channels_first, "filter": code})
+    return KernelCall({"channels_first": how.channels_first, "filter": code}, shares=True)
 
 
 def _push(

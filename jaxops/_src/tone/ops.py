@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops._src.arguments import ArrayLike, compute_dtype, concrete
+from jaxops._src.arguments import LAST_AXIS, ArrayLike, compute_dtype, concrete
 from jaxops._src.geometry.sizes import check_sides, sides_of
 from jaxops._src.image import Image, from_unit, to_unit
 from jaxops._src.lowering import WORKSPACE_ALIGNMENT, KernelCall
-from jaxops._src.mistakes import warn_unless_on_unit_scale
+from jaxops._src.mistakes import check_unit_scale
 from jaxops._src.primitive import Op
 from jaxops._src.tone.arithmetic import TALLY_BYTES, TONE_OPS
 from jaxops._src.tone.levels import look_up, stretching_table
@@ -20,7 +20,7 @@ from jaxops._src.tone.levels import look_up, stretching_table
 MAX_CHANNELS = 2**22  # Their histograms' cells are numbered in int32.
 
 
-def equalize(image: ArrayLike, *, channel_axis: int = -1) -> Array:
+def equalize(image: ArrayLike, *, channel_axis: int = LAST_AXIS) -> Array:
     """Flattens the histogram of each channel of each image, as Pillow and torchvision do.
 
     A float image is rounded to 256 levels on 0..1 first, and its gradient passes straight through.
@@ -31,11 +31,11 @@ def equalize(image: ArrayLike, *, channel_axis: int = -1) -> Array:
         channel_axis: The last axis, or the one before the height.
     """
     picture = _picture("equalize", image, channel_axis)
-    warn_unless_on_unit_scale(picture.op, picture.array)
+    check_unit_scale(picture.op, picture.array)
     return _run(picture.op, picture.channels_first, picture.array)
 
 
-def autocontrast(image: ArrayLike, *, channel_axis: int = -1) -> Array:
+def autocontrast(image: ArrayLike, *, channel_axis: int = LAST_AXIS) -> Array:
     """Stretches each channel of each image to span 0..1. A flat one stays as it is.
 
     Args:
@@ -47,7 +47,9 @@ def autocontrast(image: ArrayLike, *, channel_axis: int = -1) -> Array:
     return _run(picture.op, picture.channels_first, picture.array)
 
 
-def adjust_sharpness(image: ArrayLike, factor: ArrayLike, *, channel_axis: int = -1) -> Array:
+def adjust_sharpness(
+    image: ArrayLike, factor: ArrayLike, *, channel_axis: int = LAST_AXIS
+) -> Array:
     """Scales each value about Pillow's 3 × 3 smoothing of it, and clips to 0..1.
 
     The outermost pixels are not filtered.
@@ -62,7 +64,7 @@ def adjust_sharpness(image: ArrayLike, factor: ArrayLike, *, channel_axis: int =
     factors = picture.per_image("factor", factor)
     if (known := concrete(factors)) is not None and (known < 0).any():
         raise ValueError(f"adjust_sharpness: factor must not be negative, got {known.min()}")
-    warn_unless_on_unit_scale(picture.op, picture.array)
+    check_unit_scale(picture.op, picture.array)
     return _run(picture.op, picture.channels_first, picture.array, factors)
 
 
@@ -107,7 +109,9 @@ def _kernel_call(name: str, image: Any, *_: Any, channels_first: bool, **static:
     if name != "adjust_sharpness":
         size = TALLY_BYTES * image.shape[0 if channels_first else 2] + WORKSPACE_ALIGNMENT
         workspace = jax.ShapeDtypeStruct((size,), np.uint8)
-    return KernelCall({"channels_first": channels_first}, workspace)
+    return KernelCall(
+        {"channels_first": channels_first}, workspace, shares=name == "adjust_sharpness"
+    )
 
 
 _PRIMITIVES = {

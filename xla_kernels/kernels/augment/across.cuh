@@ -63,13 +63,6 @@ class Across {
 
   __device__ const Taps<T>& taps(int slot) const { return taps_[Layout::kIsPixel ? 0 : slot]; }
 
-  __device__ bool has_slot_without_taps() const {
-    bool found = false;
-#pragma unroll
-    for (const Taps<T>& own : taps_) found |= !own.any();
-    return found;
-  }
-
   __device__ const char* first_tap_in(int row) const {
     return advance(column_, row, bytes_to_next_row());
   }
@@ -212,7 +205,8 @@ class Across {
           }
         }
         each_value(sums, [&](T& sum, int r, int slot) {
-          sum += weights.values[slot] * to_weigh<kBytes, T>(values[r][slot]);
+          const T weight = weights.values[slot];  // One of zero wouldn't hide a NaN.
+          if (kBytes || weight != 0) sum += weight * to_weigh<kBytes, T>(values[r][slot]);
         });
       }
     });

@@ -47,12 +47,6 @@ class Resampler {
       } else {
         filter(down, pixels, scratch);
       }
-      if (Layout::kPlaces > 1 && !Layout::kBytes &&
-          __any_sync(kWholeWarp, across_.has_slot_without_taps())) {
-        // A slot with no taps has read beside the others, and its zero weight doesn't hide a NaN.
-        each_value(pixels,
-                   [&](T& value, int, int slot) { value = across_.taps(slot).any() ? value : 0; });
-      }
     }
     if (kWithSurround && geometry_.surround.data) surround(down, pixels);
     if (geometry_.clip)
@@ -142,8 +136,9 @@ class Resampler {
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
         if (stays) sums[i][slot] = sums[i - 1][slot];
-        pixels[i][slot] = fma(between[i].lower_weight, sums[i + 1][slot],
-                              between[i].upper_weight * sums[i][slot]);
+        const T upper = Layout::kBytes || between[i].upper_weight != 0 ? sums[i][slot] : 0;
+        pixels[i][slot] =
+            fma(between[i].lower_weight, sums[i + 1][slot], between[i].upper_weight * upper);
       }
     }
     __syncwarp();
@@ -176,6 +171,7 @@ class Resampler {
       T sums[kRowsAtOnce][kSlots] = {};
       across_.filter(rows, sums);
       __syncwarp();
+      if constexpr (!Layout::kBytes) add_and_clear_non_finite(weights, sums, pixels);
 #pragma unroll
       for (int r = 0; r < kRowsAtOnce; ++r) {
 #pragma unroll
@@ -192,6 +188,24 @@ class Resampler {
       }
       __syncwarp();
     }
+  }
+
+  // A weight of zero would not keep those from the patch's other rows.
+  __device__ __forceinline__ void add_and_clear_non_finite(const T* weights,
+                                                           T (&sums)[kRowsAtOnce][kSlots],
+                                                           Pixels<T, kSlots>& pixels) const {
+    T total = 0;
+    each_value(sums, [&](T sum, int, int) { total += sum; });
+    if (__builtin_expect(isfinite(total), true)) return;
+    each_value(sums, [&](T& sum, int r, int slot) {
+      const T special = isfinite(sum) ? 0 : sum;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        if (const T weight = weights[r * kRun + i]; weight != 0)
+          pixels[i][slot] += weight * special;
+      }
+      sum = isfinite(sum) ? sum : 0;
+    });
   }
 
   const Images& in_;

@@ -349,8 +349,7 @@ cudaError_t run_shrinking(cudaStream_t stream, const Stage& stage, bool overlaps
   pieces.cut_bands(stage, kMostPatches, /*enough=*/1024);
   const auto kernel = has_room(stage.geometry, kMostSteps - 1) ? shrink_kernel<kMostSteps - 1>
                                                                : shrink_kernel<kMostSteps>;
-  JAXOPS_RETURN_IF_FAILED(
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Room)));
+  JAXOPS_RETURN_IF_FAILED((allow_dynamic_shared<sizeof(Room), Band>(kernel)));
   return launch(kernel, {pieces.count + 1, kThreads, sizeof(Room), overlaps}, stream, stage,
                 pieces);
 }

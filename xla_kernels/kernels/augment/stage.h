@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "common/sharing.h"
 #include "kernels/color/color.h"
 #include "kernels/tone/tone.h"
 
@@ -18,10 +19,13 @@ constexpr int kMaxViews = 16;
 // Strides are in elements. Other than for uint8, a source's value x stands for (x - low) *
 // per_span.
 struct Images {
-  __host__ __device__ int64_t start_of(int64_t image) const {
-    if (views == 1) return image * image_stride;
-    return unsigned(image) / views * image_stride + view_offsets[unsigned(image) % views];
+#ifdef __CUDACC__
+  __device__ int64_t start_of(int64_t image) const {
+    if (views == 1 && !sharing.is_shared) return image * image_stride;
+    return sharing.source_of(unsigned(image) / views) * image_stride +
+           view_offsets[unsigned(image) % views];
   }
+#endif
 
   void* data;
   DType dtype;
@@ -33,6 +37,7 @@ struct Images {
   // other. Each view has an array of its own, or for the source the same one.
   unsigned views = 1;
   int64_t view_offsets[kMaxViews] = {};
+  Sharing sharing = {};
 };
 
 // Exported programs hold the numbers of these three enums.
@@ -222,8 +227,10 @@ inline Images canvas_for(const Stage& stage, DType dtype, int height, int width)
 
 inline tone::Job tone_job(tone::Op op, const Stage& stage, const Images& in, void* out) {
   const int64_t planes = stage.channels / in.column_stride;
-  return {
-      op, in.data, out, in.dtype, stage.images, planes, in.height, in.width, int(in.column_stride)};
+  return {op,        in.data,      out,
+          in.dtype,  stage.images, planes,
+          in.height, in.width,     int(in.column_stride),
+          in.sharing};
 }
 
 // For a mean, the workspace holds a float for each image and channel, and one more for each of

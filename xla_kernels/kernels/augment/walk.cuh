@@ -276,10 +276,10 @@ cudaError_t launch_walk(cudaStream_t stream, const Stage& stage, WalkSums sums, 
   const auto kernel = walk_kernel<kJob, Reader>;
   const int bytes = walk_shared_bytes<kJob, Reader::kChannels>(warps);
   if constexpr (kJob == WalkJob::kBlur) {
-    // With its static shared memory, that is just within what every card from Ampere on allows.
     constexpr int kMostBytes = walk_shared_bytes<kJob, Reader::kChannels>(kMostWalkWarps);
     JAXOPS_RETURN_IF_FAILED(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostBytes));
+        (allow_dynamic_shared<kMostBytes, WalkColors<Reader::kChannels>, WalkAxes,
+                              typename Reader::Shared, WalkWeights>(kernel)));
   }
   const int64_t blocks = pieces.count + (kJob == WalkJob::kWrite);
   const WalkPieces own = {pieces.strip_width, pieces.band_height, int(pieces.count),

@@ -12,7 +12,7 @@ constexpr int kThreads = 128;
 // Memory as [images, outer, size, inner], to be blurred along `size`. A thread makes one run,
 // and a block stays within one image.
 struct Lines {
-  Lines(const Stage& stage, int size, int64_t stride, int radius)
+  Lines(const Stage& stage, int size, int64_t stride, int radius, Sharing sharing)
       : size(size),
         radius(radius),
         inner(stride),
@@ -20,13 +20,15 @@ struct Lines {
         image_stride(stage.in.image_stride),
         threads_per_image(image_stride / size * runs.value()),
         blocks_per_image(ceil_div(threads_per_image, kThreads)),
-        blocks(stage.images * blocks_per_image.value()) {}
+        blocks(stage.images * blocks_per_image.value()),
+        sharing(sharing) {}
 
   int size, radius;
   Divisor<int64_t> inner, runs;
   int64_t image_stride, threads_per_image;
   Divisor<int64_t> blocks_per_image;
   int64_t blocks;
+  Sharing sharing;  // of the source
 };
 
 template <class T, class From, class To>
@@ -39,6 +41,7 @@ __global__ void __launch_bounds__(kThreads)
   const auto [outer, run_in_line] = lines.runs.divide(rest);
   const int64_t stride = lines.inner.value();
   const int64_t start = image * lines.image_stride + outer * lines.size * stride + inner;
+  source += (lines.sharing.source_of(image) - image) * lines.image_stride;
   const int first = run_in_line * kRun;
   const Gaussian<T> gaussian(blur, image);
   const int reach = gaussian.reach(lines.radius);
@@ -88,8 +91,8 @@ cudaError_t blur_lines(cudaStream_t stream, const Lines& lines, const Blur& blur
 cudaError_t run_wide_blur(cudaStream_t stream, const Stage& stage, void* workspace) {
   const Images& in = stage.in;
   if (stage.images == 0 || in.image_stride == 0) return cudaSuccess;
-  const Lines down(stage, in.height, in.row_stride, stage.blur.vertical_radius);
-  const Lines across(stage, in.width, in.column_stride, stage.blur.horizontal_radius);
+  const Lines down(stage, in.height, in.row_stride, stage.blur.vertical_radius, in.sharing);
+  const Lines across(stage, in.width, in.column_stride, stage.blur.horizontal_radius, {});
   return dispatch(color::AnyFormat<double>::Stored(), in.dtype, [&](auto type) {
     using Stored = typename decltype(type)::type;
     using T = Wide<Stored>;

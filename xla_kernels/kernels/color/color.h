@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "common/dtype.h"
+#include "common/sharing.h"
 
 namespace jaxops::color {
 
@@ -99,7 +100,8 @@ constexpr int kPixelsPerPartialSum = 256;
 // `out` has the channels of `in`, or only the first of them. Adjustments that mix channels, other
 // than contrast, leave images alone unless they have three. `workspace` is only used for a mean.
 cudaError_t run_adjustments(cudaStream_t stream, Layout layout, const AdjustmentList& list,
-                            DeviceArray in, DeviceArray out, DeviceArray workspace);
+                            DeviceArray in, const Sharing& sharing, DeviceArray out,
+                            DeviceArray workspace);
 
 cudaError_t hue_jvp(cudaStream_t stream, Layout layout, DeviceArray image, DeviceArray tangent,
                     Parameter delta, Parameter delta_tangent, DeviceArray out);

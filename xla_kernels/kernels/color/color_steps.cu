@@ -29,15 +29,16 @@ template <Phase kPhase, class Format, int kChannels, class T = typename Format::
 __global__ void __launch_bounds__(kThreadsPerBlock, Format::kResidentWarps / kWarpsPerBlock)
     adjustments_kernel(const __grid_constant__ Tiling tiling,
                        const __grid_constant__ AdjustmentList list,
-                       const __grid_constant__ Images in, const __grid_constant__ Images out,
-                       Sums<T> sums) {
+                       const __grid_constant__ Images in, const __grid_constant__ Sharing sharing,
+                       const __grid_constant__ Images out, Sums<T> sums) {
   using Staged = StagedTile<Format, kChannels>;
   __shared__ Ready<T> of_warps[kWarpsPerBlock][kMaxListed];
   const int64_t index = warp_in_grid();
   if (index >= tiling.tiles) return;
   // Summing goes backwards, so that writing starts on what is still in the L2 cache.
   const Tile tile = tiling.tile(kPhase == Phase::kSum ? tiling.tiles - 1 - index : index);
-  const auto source = Staged::input(tiling, tile, in);
+  const Tile read = sharing.is_shared ? tiling.like(tile, sharing.source_of(tile.image)) : tile;
+  const auto source = Staged::input(tiling, read, in);
   const auto target = Staged::output(tiling, tile, out);
   const bool packed = source.can_pack() && (kPhase == Phase::kSum || target.can_pack());
   Ready<T>* adjustments = of_warps[warp_in_block()];
@@ -108,7 +109,8 @@ struct Strips {
 template <Phase kPhase, class T>
 __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
                                     const __grid_constant__ Adjustment adjustment, DeviceArray in,
-                                    DeviceArray out, Sums<T> sums) {
+                                    const __grid_constant__ Sharing sharing, DeviceArray out,
+                                    Sums<T> sums) {
   constexpr int kAtOnce = 8;
   if (thread_in_grid() >= walk.threads) return;
   const bool planar = walk.inner.value() > 1;
@@ -118,7 +120,7 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
   const int64_t channel = planar ? next : fastest, column = planar ? fastest : next;
   const int64_t width = walk.width.value(), row = image * walk.channels.value() + channel;
   const int64_t end = min((strip + 1) * width * Strips::kLength, walk.pixels);
-  const int64_t image_start = image * walk.pixels;
+  const int64_t source = sharing.source_of(image);
   const auto ready = make_ready<T, 1>(adjustment, image, channel,
                                       kPhase == Phase::kWrite ? sums.means + row : nullptr);
 
@@ -126,21 +128,23 @@ __global__ void any_channels_kernel(const __grid_constant__ Strips walk,
   for (int64_t first = strip * width * Strips::kLength + column; first < end;
        first += kAtOnce * width) {
     T values[kAtOnce][1] = {};
-    const auto each_value = [&](const DeviceArray& images, auto function) {
+    const auto each_value = [&](const DeviceArray& images, int64_t its_image, auto function) {
       dispatch(typename AnyFormat<T>::Stored(), images.dtype, [&](auto type) {
         auto* stored = reinterpret_cast<typename decltype(type)::type*>(images.data);
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i) {
-          const auto [outer, inner] = walk.inner.divide(image_start + first + i * width);
+          const auto [outer, inner] =
+              walk.inner.divide(its_image * walk.pixels + first + i * width);
           const int64_t at = (outer * walk.channels.value() + channel) * walk.inner.value() + inner;
           if (first + i * width < end) function(values[i][0], stored[at]);
         }
       });
     };
-    each_value(in, [](T& value, auto& stored) { value = to_unit<T>(stored); });
+    each_value(in, source, [](T& value, auto& stored) { value = to_unit<T>(stored); });
     if constexpr (kPhase == Phase::kWrite) {
       apply<AnyFormat<T>>(ready, values);
-      each_value(out, [](T& value, auto& stored) { from_unit<AnyFormat<T>>(value, stored); });
+      each_value(out, image,
+                 [](T& value, auto& stored) { from_unit<AnyFormat<T>>(value, stored); });
     } else {
       T part = 0;
       for (const auto& value : values) part += value[0];
@@ -170,7 +174,8 @@ bool suits_byte_format(const AdjustmentList& list, DeviceArray in, DeviceArray o
 
 template <class Format, class T = typename Format::Compute>
 cudaError_t run_adjustments_in(cudaStream_t stream, Layout layout, const AdjustmentList& list,
-                               DeviceArray in, DeviceArray out, DeviceArray workspace) {
+                               DeviceArray in, const Sharing& sharing, DeviceArray out,
+                               DeviceArray workspace) {
   const int64_t rows = layout.images * layout.channels;
   const Sums<T> sums = {static_cast<T*>(workspace.data), static_cast<T*>(workspace.data) + rows};
 
@@ -189,38 +194,42 @@ cudaError_t run_adjustments_in(cudaStream_t stream, Layout layout, const Adjustm
     const Strips walk(layout);
     return run(any_channels_kernel<Phase::kSum, T>, any_channels_kernel<Phase::kWrite, T>,
                {ceil_div(walk.threads, kThreadsPerBlock), kThreadsPerBlock},
-               walk.strips.value() * walk.width.value(), walk, list.adjustments[0], in, out);
+               walk.strips.value() * walk.width.value(), walk, list.adjustments[0], in, sharing,
+               out);
   }
   const Tiling tiling(layout, std::max(size_of(in.dtype), size_of(out.dtype)));
+  const Images source(
+      in, {sharing.sources(layout.images), layout.pixels, layout.channels, layout.inner});
   const bool rgb = layout.channels == 3;
   if constexpr (std::is_same_v<Format, ByteFormat>) {
     if (rgb && list.count == 1 && list.adjustments[0].kind == Kind::kHue && !list.order.data) {
       return launch(adjustments_kernel<Phase::kWrite, BiasedFormat, 3>, tiling.grid(1), stream,
-                    tiling, list, Images(in, layout), Images(out, layout), sums);
+                    tiling, list, source, sharing, Images(out, layout), sums);
     }
   }
   return run(
       rgb ? adjustments_kernel<Phase::kSum, Format, 3> : adjustments_kernel<Phase::kSum, Format, 1>,
       rgb ? adjustments_kernel<Phase::kWrite, Format, 3>
           : adjustments_kernel<Phase::kWrite, Format, 1>,
-      tiling.grid(1), tiling.tiles_per_image.value(), tiling, list, Images(in, layout),
+      tiling.grid(1), tiling.tiles_per_image.value(), tiling, list, source, sharing,
       Images(out, layout));
 }
 
 }  // namespace
 
 cudaError_t run_adjustments(cudaStream_t stream, Layout layout, const AdjustmentList& list,
-                            DeviceArray in, DeviceArray out, DeviceArray workspace) {
-  if (in.size == 0) return cudaSuccess;
+                            DeviceArray in, const Sharing& sharing, DeviceArray out,
+                            DeviceArray workspace) {
+  if (out.size == 0) return cudaSuccess;
   // As one large image, small ones fill their tiles.
-  if (treats_all_images_alike(list)) {
+  if (treats_all_images_alike(list) && !sharing.is_shared) {
     layout = {1, layout.images * layout.pixels, layout.channels, layout.inner};
   }
   const bool wide = compute_dtype(in.dtype, out.dtype) == DType::kFloat64;
   const auto run = wide                               ? run_adjustments_in<AnyFormat<double>>
                    : suits_byte_format(list, in, out) ? run_adjustments_in<ByteFormat>
                                                       : run_adjustments_in<AnyFormat<float>>;
-  return run(stream, layout, list, in, out, workspace);
+  return run(stream, layout, list, in, sharing, out, workspace);
 }
 
 }  // namespace jaxops::color

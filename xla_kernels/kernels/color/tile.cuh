@@ -55,6 +55,11 @@ struct Tiling {
     return {image, index_in_image, outer, run_in_plane * run + first, pixels};
   }
 
+  // The same pixels of another image.
+  __device__ Tile like(const Tile& other, int64_t image) const {
+    return tile(image * tiles_per_image.value() + other.index_in_image);
+  }
+
   bool planar;
   int64_t inner, run, tiles;
   int tile_pixels, plane_bytes, stage_bytes;

@@ -46,7 +46,8 @@ __global__ void __launch_bounds__(kMostThreads)
   const W words(blocks_per_example);
   const auto elements = words.elements(job.size);
   uint4 vectors[W::kVectors];
-  elements.load(static_cast<const Stored*>(job.x) + words.example * job.size, vectors);
+  elements.load(static_cast<const Stored*>(job.x) + job.sharing.source_of(words.example) * job.size,
+                vectors);
   const float threshold = usable(job.threshold.data[words.example * job.threshold.stride]);
   const Wide<Stored> level = level_of(threshold);
 
@@ -103,7 +104,9 @@ __global__ void __launch_bounds__(kMostThreads, sizeof(Stored) < 8 ? 4 : 2)
   const W words(blocks_per_example);
   const auto elements = words.elements(job.size);
   uint4 vectors[W::kVectors];
-  elements.load(static_cast<const Stored*>(job.target) + words.example * job.size, vectors);
+  elements.load(
+      static_cast<const Stored*>(job.target) + job.sharing.source_of(words.example) * job.size,
+      vectors);
   T sums[W::kVectors][W::kValues];
 
   const int32_t* stack = job.stacks.data + words.example * job.stacks.stride;

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "common/dtype.h"
+#include "common/sharing.h"
 
 namespace jaxops {
 
@@ -31,6 +32,7 @@ struct Encoding {
   int32_t* messages;
   void* residual;
   int32_t* counts;
+  Sharing sharing;  // of `x`
 };
 
 struct Decoding {
@@ -42,6 +44,7 @@ struct Decoding {
   const void* target;
   PerExample<int32_t> stacks;  // [workers, length]
   void* out;                   // may be `target`
+  Sharing sharing;             // of `target`, for a bitmap only
 };
 
 cudaError_t run_encode_bitmap(cudaStream_t stream, const Encoding& job);

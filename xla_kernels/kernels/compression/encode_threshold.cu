@@ -142,12 +142,13 @@ class Visit {
   template <class HasRoom>
   __device__ __forceinline__ void write_residual(T level, HasRoom has_room) const {
     const int64_t row = int64_t{example_} * job_.size;
+    const int64_t source = job_.sharing.source_of(example_) * job_.size;
 #pragma unroll 1
     for (int vector = threadIdx.x; vector < kVectors * kThreads; vector += kAtOnce * kThreads) {
       const Span<Stored, kAtOnce, kThreads * kValues> elements(origin_ + vector * kValues, begin_,
                                                                end_);
       uint4 vectors[kAtOnce];
-      elements.load(static_cast<const Stored*>(job_.x) + row, vectors);
+      elements.load(static_cast<const Stored*>(job_.x) + source, vectors);
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         T values[kValues];

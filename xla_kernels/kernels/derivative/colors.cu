@@ -393,7 +393,8 @@ cudaError_t run_passes(cudaStream_t stream, const ColorJob& job, DeviceArray wor
     const int bytes = keeps ? std::min(job.count * kTurnBytes, kMostBytes) : 0;
     if (bytes > kMostBytes / 2) {
       JAXOPS_RETURN_IF_FAILED(
-          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostBytes));
+          (allow_dynamic_shared<kMostBytes, Turns<kChannels>, float[kChannels][kWarps],
+                                float[kWarps][kPixels][kChannels * kWarpSize]>(kernel)));
     }
     return launch(kernel, {layout.images * pieces * planes, kThreads, bytes}, stream, job, blocks);
   };

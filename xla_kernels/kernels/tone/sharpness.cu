@@ -39,11 +39,13 @@ struct Strip {
         strips.across.divide(index < 0 ? index + strips.count : index);
     const auto [plane, band] = strips.down.divide(band_in_all);
     image = strips.planes.quotient(plane), start = plane * job.height * strips.row_values;
+    source = start +
+             (job.sharing.source_of(image) - image) * job.planes * job.height * strips.row_values;
     left = number * strips.width, top = band * strips.height;
     bottom = min(top + strips.height, job.height);
   }
 
-  int64_t image, start, left;
+  int64_t image, start, source, left;  // `start` is in the result
   int top, bottom;
 };
 
@@ -84,7 +86,7 @@ __global__ void __launch_bounds__(kThreads) sharpness_kernel(const Job job, cons
   const Strip strip(job, strips);
   const int64_t column = strip.left + lane();
   if (!is_drawn(job, strip.image) || column >= strips.row_values) return;
-  const Stored* in = static_cast<const Stored*>(job.in) + strip.start + column;
+  const Stored* in = static_cast<const Stored*>(job.in) + strip.source + column;
   Stored* out = static_cast<Stored*>(job.out) + strip.start + column;
   const int aside = is_inner(column, strips.row_values, job.interleaved) ? job.interleaved : 0;
   const T gain = gain_of<T>(job, strip.image);
@@ -118,7 +120,7 @@ __global__ void __launch_bounds__(kThreads, 8)
   if (!is_drawn(job, strip.image)) return;
   const int length = strips.row_values, bits = 8 * job.interleaved;
   const int column = strip.left + kWordBytes * (lane() - !kAligned);
-  const uint8_t* in = static_cast<const uint8_t*>(job.in) + strip.start;
+  const uint8_t* in = static_cast<const uint8_t*>(job.in) + strip.source;
   uint8_t* out =
       static_cast<uint8_t*>(job.out) + strip.start + int64_t{strip.top} * length + column;
   const bool stores_words = lane() > 0 && column > 0 && column + kWordBytes <= length;
@@ -187,9 +189,9 @@ __global__ void __launch_bounds__(kThreads, 8)
   }
   // Whole words reach a little past a row, which the array's ends have no room for.
   constexpr int kReach = 4 * kWordBytes;
-  const int64_t size = job.images * job.planes * job.height * length;
-  if (strip.start + int64_t{strip.top - 1} * length >= kReach &&
-      strip.start + int64_t{strip.bottom + kRowsAtOnce} * length + kReach <= size) {
+  const int64_t size = job.sharing.sources(job.images) * job.planes * job.height * length;
+  if (strip.source + int64_t{strip.top - 1} * length >= kReach &&
+      strip.source + int64_t{strip.bottom + kRowsAtOnce} * length + kReach <= size) {
     walk(
         job, strip,
         [&](int row) {

@@ -10,7 +10,7 @@ namespace jaxops::tone {
 
 // How many copies a block keeps of each cell. With one for each lane, no two share a bank.
 struct Copies {
-  static constexpr int kMostBytes = 96 * 1024;  // Every card has room for this.
+  static constexpr int kMostBytes = 96 * 1024;
 
   // Fewer for fewer `updates`, since each copy has to be cleared and read.
   Copies(int64_t cells, int cell_bytes, int64_t updates) {
@@ -22,7 +22,7 @@ struct Copies {
 
   template <class Kernel>
   cudaError_t allow(Kernel kernel) const {
-    return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostBytes);
+    return allow_dynamic_shared<kMostBytes>(kernel);
   }
 
   int shift = 0;  // There are 1 << shift.

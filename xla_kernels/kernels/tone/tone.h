@@ -1,6 +1,7 @@
 // The launchers of the ops that read more than a pixel to change its tone.
 #pragma once
 
+#include "common/sharing.h"
 #include "kernels/color/color.h"
 
 namespace jaxops::tone {
@@ -23,6 +24,7 @@ struct Job {
   DType dtype;
   int64_t images, planes;
   int height, width, interleaved;
+  Sharing sharing;  // of `in`, for sharpness only
   // Sharpness's factor, or the widest spread that autocontrast takes as flat.
   Parameter amount;
   Parameter drawn;  // null for all images, or an int32 for each: the number of its op

@@ -22,6 +22,15 @@ def by_side(function: Any, canvas: Canvas) -> Array:
     return jnp.asarray(function(np.arange(max(canvas.largest_size) + 1.0)))[canvas.size]
 
 
+def misfit_of_boxes(step: str, canvas: Canvas, boxes: Any) -> str | None:
+    """For boxes of top, left, height and width that were drawn within the image."""
+    boxes = np.asarray(boxes, np.int64)
+    # A box that starts outside the image was put there on purpose.
+    if (boxes[..., :2] < 0).any() or (boxes[..., :2] + boxes[..., 2:] <= canvas.size).all():
+        return None
+    return f"{step}'s boxes reach past images of size {canvas.size}"
+
+
 def try_boxes(
     draws: Draws, canvas: Canvas, scale: Sequence[float], ratio: Sequence[float]
 ) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from jaxops._src.arguments import as_int
+from jaxops._src.arguments import Unstated, as_int
 from jaxops._src.augment.program import Canvas
 
 # With and without a batch axis, so that one pipeline serves a batch and vmap over it.
@@ -80,7 +80,7 @@ def per_channel(op: str, name: str, values: Sized, canvas: Canvas) -> None:
 def channel_axis(op: str, value: Any) -> int:
     if (axis := as_int(op, "channel_axis", value)) not in _CHANNEL_AXES:
         raise ValueError(f"{op}: channel_axis must be -1 (last) or -3 (first), got {axis}")
-    return _CHANNEL_AXES[axis]
+    return value if isinstance(value, Unstated) else _CHANNEL_AXES[axis]
 
 
 def rgb_or_grey(op: str, canvas: Canvas) -> Canvas:

@@ -207,4 +207,4 @@ class Normalize(Step):
         record_adjustment(self, program, "normalize", np.squeeze(self.mean), np.squeeze(self.std))
 
     def _span_after(self, span: Span) -> Span:
-        return span.mapped(lambda x: (x - np.array(self.mean)) / self.std, self._name)
+        return span.normalized(self._name, self.mean, self.std)

@@ -27,6 +27,7 @@ class CenterCrop(Step):
     size: Any
 
     _takes_unequal_sizes = True
+    _moves_pixels = True
 
     def __post_init__(self) -> None:
         self._set(size=as_size(self._name, self.size))
@@ -66,6 +67,7 @@ class RandomCrop(Step):
 
     _words = 2
     _takes_unequal_sizes = True
+    _moves_pixels = True
 
     def __post_init__(self) -> None:
         self._set(
@@ -105,16 +107,19 @@ class RandomCrop(Step):
     def _misfit(self, canvas: Canvas, params: Any) -> str | None:
         least, most, _ = self._corners(canvas.size, np)
         corners = np.asarray(params["corner"])
-        if (corners < least).any() or (corners <= most).all():
+        if ((least <= corners) & (corners <= most)).all():
             return None
-        return f"{self._name}'s corners lie too far along images of size {canvas.size}"
+        return (
+            f"{self._name}'s corners must be from {least.tolist()} to {most.tolist()} for images "
+            f"of size {canvas.size}"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class FixedSizeCrop(Step):
     """Cuts out a random part where the image is larger, and pads the bottom and right where not.
 
-    Its parameter is `corner`: top and left.
+    Its parameter is `corner`: top and left. A negative one pads the top or the left.
 
     Attributes:
         size: The result's `(height, width)`, or an int for a square.
@@ -126,6 +131,7 @@ class FixedSizeCrop(Step):
 
     _words = 2
     _takes_unequal_sizes = True
+    _moves_pixels = True
 
     def __post_init__(self) -> None:
         self._set(size=as_size(self._name, self.size), fill=checks.fill(self._name, self.fill))
@@ -142,10 +148,17 @@ class FixedSizeCrop(Step):
 
     def _record(self, program: Program, params: Any) -> None:
         program.check_levels(self._name, "fill", self.fill)
-        canvas = program.canvas
-        pads = canvas.is_ragged or np.less(canvas.size, self.size).any()
-        corner = jnp.clip(params["corner"], 0, self._spare(canvas))
-        program.add(self, Crop("constant" if pads else None, self.fill), corner)
+        corner = jnp.clip(params["corner"], -MAX_SIDE, MAX_SIDE)
+        program.add(self, Crop("constant", self.fill), corner)
+
+    def _misfit(self, canvas: Canvas, params: Any) -> str | None:
+        corners = np.asarray(params["corner"])
+        # A corner in the padding was put there on purpose.
+        if (corners < 0).any() or (
+            corners <= np.maximum(np.subtract(canvas.size, self.size), 0)
+        ).all():
+            return None
+        return f"{self._name}'s corners lie too far along images of size {canvas.size}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,6 +174,8 @@ class Pad(Step):
     padding: Any
     fill: Any = 0
     padding_mode: str = "constant"
+
+    _moves_pixels = True
 
     def __post_init__(self) -> None:
         self._set(**_checked_padding(self, self.padding))

@@ -46,6 +46,7 @@ class Function(Step):
 
     _words = KEY_WORDS
     _runs_user_code = True
+    _moves_pixels = True
 
     @property
     def _name(self) -> str:
@@ -75,10 +76,39 @@ class Function(Step):
         return {"key": draws.words(KEY_WORDS)}
 
     def _record(self, program: Program, params: Any) -> None:
-        program.add(self, Call(), functools.partial(self._run, params["key"]))
+        program.add(self, Call(self._moves_pixels), functools.partial(self._run, params["key"]))
 
     def _span_after(self, span: Span) -> Span:
-        return span.forgotten()
+        return Span()
+
+
+@dataclasses.dataclass(frozen=True)
+class Photometric(Function):
+    """A function step that moves no pixel, so targets may pass it. Its parameter is `key`.
+
+    Attributes:
+        function: `(key, image) -> image` for one float32 image. It must keep the size.
+    """
+
+    _moves_pixels = False
+
+    def __post_init__(self) -> None:
+        function = self.function
+        if not (callable(function) and isinstance(function, Hashable)) or isinstance(
+            function, Step | type
+        ):
+            raise TypeError(
+                "Photometric: function must be a hashable function (key, image) -> image, "
+                f"got {function!r:.80}"
+            )
+
+    def _after(self, canvas: Canvas) -> Canvas:
+        if (result := super()._after(canvas)).size != canvas.size:
+            raise ValueError(
+                f"Photometric: {self._name} must keep the size, but it turns {canvas.size} into "
+                f"{result.size}. Use a crop, Resize, Pad or Warp for that."
+            )
+        return result
 
 
 class _Drawn(Step):
@@ -164,7 +194,7 @@ class ColorMatrix(_Drawn):
         record_adjustment(self, program, "color_matrix", params["matrix"])
 
     def _span_after(self, span: Span) -> Span:
-        return span.forgotten()
+        return Span()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -193,4 +223,5 @@ class ToneCurve(_Drawn):
         record_adjustment(self, program, "tone_curve", knots[0] if is_one_row else knots)
 
     def _span_after(self, span: Span) -> Span:
-        return span.taken_as_unit(self._name).forgotten()
+        span.taken_as_unit(self._name)
+        return Span()

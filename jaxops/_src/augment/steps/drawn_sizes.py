@@ -12,6 +12,7 @@ from jax import Array
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.program import Canvas, Crop, Program, Resize
 from jaxops._src.augment.steps import checks
+from jaxops._src.augment.steps.boxes import misfit_of_boxes
 from jaxops._src.augment.steps.step import Chance, Step
 from jaxops._src.geometry.filters import Filter
 from jaxops._src.geometry.sizes import MAX_SIDE, as_size
@@ -25,6 +26,7 @@ class DrawsSize(Step):
 
     _takes_unequal_sizes = _leaves_size_open = _draws_size = True
     _ends_zooming = True  # A window has its zoom before any resize.
+    _moves_pixels = True
 
     def _after(self, canvas: Canvas) -> Canvas:
         if canvas.is_ragged and canvas.largest_size is None:
@@ -51,6 +53,9 @@ class DrawsCrop(DrawsSize):
         corner = jnp.clip(params["box"][:2], 0, size - 1)
         lengths = jnp.clip(params["box"][2:], 1, size - corner)
         program.add(self, self._crop, corner, drawn_size=lengths)
+
+    def _misfit(self, canvas: Canvas, params: Any) -> str | None:
+        return misfit_of_boxes(self._name, canvas, params["box"])
 
 
 class _DrawsResize(DrawsSize):
@@ -245,4 +250,5 @@ class RandomZoomOut(Chance, DrawsSize):
         size = pair(program.canvas.size)
         lengths = jnp.clip(params["box"][2:], size, MAX_SIDE)
         corner = jnp.clip(params["box"][:2], size - lengths, 0)
-        program.add(self, Crop("constant", self.fill, zooms_out=True), corner, drawn_size=lengths)
+        zoom = Crop("constant", self.fill, zooms_out=True, most_growth=self.side_range[1])
+        program.add(self, zoom, corner, drawn_size=lengths)

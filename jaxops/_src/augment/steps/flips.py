@@ -14,6 +14,7 @@ class RandomHorizontalFlip(Chance):
     p: float = 0.5
 
     _takes_unequal_sizes = _leaves_size_open = True
+    _moves_pixels = True
 
     def _record_when_on(self, program: Program, params: Any) -> None:
         program.add(self, Flip(side=1))
@@ -26,6 +27,7 @@ class RandomVerticalFlip(Chance):
     p: float = 0.5
 
     _takes_unequal_sizes = _leaves_size_open = True
+    _moves_pixels = True
 
     def _record_when_on(self, program: Program, params: Any) -> None:
         program.add(self, Flip(side=0))

@@ -12,7 +12,7 @@ from jax import Array
 from jaxops._src.augment.draws import KEY_WORDS, Draws
 from jaxops._src.augment.program import Canvas, Program, Recolor
 from jaxops._src.augment.steps import checks
-from jaxops._src.augment.steps.boxes import BOX_WORDS, try_boxes
+from jaxops._src.augment.steps.boxes import BOX_WORDS, misfit_of_boxes, try_boxes
 from jaxops._src.augment.steps.span import Span
 from jaxops._src.augment.steps.step import Chance, Step
 from jaxops._src.color.adjustments import Adjustment
@@ -161,6 +161,9 @@ class RandomErasing(_Erasing):
         fits = (tries < size[None]).all(1)
         lengths = jnp.where(fits.any(), tries[fits.argmax()], 0)
         return jnp.concatenate([draws.below(size - lengths + 1), lengths])
+
+    def _misfit(self, canvas: Canvas, params: Any) -> str | None:
+        return misfit_of_boxes(self._name, canvas, params["box"])
 
 
 @dataclasses.dataclass(frozen=True)

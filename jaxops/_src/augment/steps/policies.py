@@ -40,6 +40,8 @@ class _Policy(Step):
     interpolation: str
     fill: Any
 
+    _moves_pixels = True
+
     @property
     @abc.abstractmethod
     def ops(self) -> tuple[str, ...]:

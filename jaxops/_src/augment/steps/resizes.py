@@ -13,7 +13,7 @@ from jaxops._src.augment import program as operations
 from jaxops._src.augment.draws import Draws
 from jaxops._src.augment.program import Canvas, Program
 from jaxops._src.augment.steps import checks
-from jaxops._src.augment.steps.boxes import BOX_WORDS, by_side, try_boxes
+from jaxops._src.augment.steps.boxes import BOX_WORDS, by_side, misfit_of_boxes, try_boxes
 from jaxops._src.augment.steps.step import Step
 from jaxops._src.geometry.filters import Filter
 from jaxops._src.geometry.sizes import MAX_SIDE, as_size, check_sides
@@ -42,6 +42,7 @@ class RandomResizedCrop(Step):
 
     _words = BOX_WORDS
     _takes_unequal_sizes = True
+    _moves_pixels = True
 
     def __post_init__(self) -> None:
         self._set(
@@ -75,11 +76,7 @@ class RandomResizedCrop(Step):
         _record_resize(self, program, params["box"])
 
     def _misfit(self, canvas: Canvas, params: Any) -> str | None:
-        boxes = np.asarray(params["box"], np.int64)
-        # A box that starts outside the image was put there on purpose.
-        if (boxes[..., :2] < 0).any() or (boxes[..., :2] + boxes[..., 2:] <= canvas.size).all():
-            return None
-        return f"{self._name}'s boxes reach past images of size {canvas.size}"
+        return misfit_of_boxes(self._name, canvas, params["box"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +97,7 @@ class Resize(Step):
     antialias: bool = True
 
     _takes_unequal_sizes = True
+    _moves_pixels = True
 
     def __post_init__(self) -> None:
         self._set(**Filter.checked(self._name, self.interpolation, self.antialias)._asdict())

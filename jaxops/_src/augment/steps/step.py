@@ -20,6 +20,7 @@ class Step(Options):
     _takes_unequal_sizes = False
     _leaves_size_open = False  # whether it takes unequal sizes, and never makes them equal
     _draws_size = False
+    _moves_pixels = False
     _looks_at_boxes = False
     _leaves_unit_scale = False  # if so, the result is float32 by default
     _draws_with_user_code = False
@@ -43,6 +44,7 @@ class Step(Options):
         """Adds the step's operations."""
 
     def _span_after(self, span: Span) -> Span:
+        """Raises if the step would destroy such values."""
         return span
 
     def _misfit(self, canvas: Canvas, params: Any) -> str | None:

@@ -22,6 +22,8 @@ class Warping(Step):
     interpolation: str
     fill: Any
 
+    _moves_pixels = True
+
     def _check_sampling(self) -> None:
         warp_interpolation(self._name, self.interpolation)
         self._set(

@@ -8,8 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxops._src.arguments import HostOrDevice, as_array, as_real_array, dtype_of
+from jaxops._src.arguments import (
+    HostOrDevice,
+    Unstated,
+    as_array,
+    as_real_array,
+    concrete,
+    dtype_of,
+)
 from jaxops._src.augment.inputs import as_shape
+from jaxops._src.augment.targets.strays import (
+    check_hides_no_wrapper,
+    check_no_bare_targets,
+    holds_wrappers,
+)
 from jaxops._src.augment.targets.wrappers import (
     HOW_TO_PASS_TARGETS,
     Boxes,
@@ -18,17 +30,12 @@ from jaxops._src.augment.targets.wrappers import (
     Mask,
     Video,
     Wrapper,
-    holds_wrappers,
     is_wrapper,
 )
 from jaxops._src.geometry.sizes import sides_of
-from jaxops._src.mistakes import warn
 
-_USUAL_NAMES = {
-    **dict.fromkeys(["mask", "masks"], Mask),
-    **dict.fromkeys(["boxes", "bboxes"], Boxes),
-    "keypoints": Keypoints,
-}
+_MOST_TINY_SIDE = 4
+_A_HAIR_PAST_THE_EDGE, _FAR_PAST_THE_EDGE = 1.05, 2
 
 # Gives an array that a pipeline takes, or raises. The bool is false for depth and the like.
 ImageCheck = Callable[[Any, bool], HostOrDevice]
@@ -78,9 +85,16 @@ def axes_of(
 
 
 def take_apart(
-    inputs: Any, check_image: ImageCheck, channels_first: bool
+    inputs: Any,
+    check_image: ImageCheck,
+    channels_first: bool,
+    moves_pixels: bool,
+    mask_fill: Any,
 ) -> tuple[Bundle, Callable[[Bundle], Any]]:
-    """Also gives a function that puts results where their inputs were."""
+    """Also gives a function that puts results where their inputs were.
+
+    The last three arguments describe the pipeline.
+    """
     if not isinstance(inputs, Mapping):
         image = _first_image(inputs, check_image, channels_first)
         return image, lambda result: _like(inputs, result.image)
@@ -91,12 +105,16 @@ def take_apart(
         )
     image = _first_image(inputs["image"], check_image, channels_first)
     others = {name: value for name, value in inputs.items() if name != "image"}
-    _warn_of_bare_targets(others)
+    if moves_pixels:
+        check_no_bare_targets(others, image.shape[:-3], sides_of(image.shape, channels_first))
     # Values with no wrapper stay the objects that they are.
     trees = {name: value for name, value in others.items() if holds_wrappers(value)}
     places, structure = jax.tree.flatten_with_path(list(trees.values()), is_wrapper)
     names = [f"{list(trees)[path[0].idx]!r}{jax.tree_util.keystr(path[1:])}" for path, _ in places]
-    checker = _Checker(image, check_image, channels_first)
+    for _, leaf in places:
+        if isinstance(leaf, Mapping):
+            check_hides_no_wrapper(leaf)
+    checker = _Checker(image, check_image, channels_first, mask_fill)
     pairs = zip(names, (leaf for _, leaf in places), strict=True)
     targets = tuple(checker.checked(name, leaf) for name, leaf in pairs if is_wrapper(leaf))
 
@@ -139,30 +157,22 @@ def _checked_video(name: str, video: Video, check_image: ImageCheck) -> Video:
     return Video(data)
 
 
-def _warn_of_bare_targets(entries: Mapping[Any, Any]) -> None:
-    for name, value in entries.items():
-        if isinstance(value, Mapping):
-            _warn_of_bare_targets(value)
-        elif name in _USUAL_NAMES and getattr(value, "ndim", 0) >= 2:
-            warn(
-                f"Compose: {name!r} is a bare array, so it passes through unchanged. To have it "
-                f"follow the image, wrap it: {_USUAL_NAMES[name].__name__}({name})."
-            )
-
-
 @dataclasses.dataclass(frozen=True)
 class _Checker:
     image: Bundle
     check_image: ImageCheck
     channels_first: bool
+    mask_fill: Any
 
     def checked(self, name: str, target: Wrapper) -> Wrapper:
         name = f"{type(target).__name__} {name}"
         match target:
             case Mask():
                 data = self._on_pixels(name, as_array("Compose", name, target.data), False)
-                _check_mask_values(name, data, target.fill)
-                return Mask(data, target.fill)
+                is_open = isinstance(target.fill, Unstated) and data.dtype != np.bool_
+                fill = self.mask_fill if is_open and self.mask_fill is not None else target.fill
+                _check_mask_values(name, data, fill)
+                return Mask(data, fill)
             case Image(data, color):
                 return Image(self._on_pixels(name, self.check_image(data, color), color), color)
             case Video():
@@ -173,14 +183,18 @@ class _Checker:
                 return video
             case Boxes():
                 data, valid = self._rows(name, target.data, 4, "valid", target.valid)
-                return dataclasses.replace(target, data=data, valid=valid)
+                target = dataclasses.replace(target, data=data, valid=valid)
+                check_units("Compose", name, target, self._sides(self.image.shape))
+                return target
         data, visible = self._rows(name, target.data, 2, "visible", target.visible)
         if any(second >= data.shape[-2] for _, second in target.flip_pairs):
             raise ValueError(
                 f"Compose: flip_pairs of {name} must be indices of its {data.shape[-2]} points, "
                 f"got {target.flip_pairs!r:.80}"
             )
-        return dataclasses.replace(target, data=data, visible=visible)
+        target = dataclasses.replace(target, data=data, visible=visible)
+        check_units("Compose", name, target, self._sides(self.image.shape))
+        return target
 
     def _sides(self, shape: tuple[int, ...]) -> tuple[int, int]:
         return sides_of(shape, self.channels_first)
@@ -217,6 +231,29 @@ class _Checker:
                     f"{flags.shape}"
                 )
         return data, flags
+
+
+def check_units(op: str, name: str, target: Boxes | Keypoints, sides: tuple[int, int]) -> None:
+    """Refuses concrete shares of the sides that would be taken for pixels, and the reverse."""
+    is_boxes = isinstance(target, Boxes)
+    flags = getattr(target, "valid" if is_boxes else "visible")
+    data, counts = concrete(target.data), True if flags is None else concrete(flags)
+    if data is None or counts is None or max(sides) <= _MOST_TINY_SIDE:
+        return
+    values = data.astype(float)[np.isfinite(data).all(-1) & np.asarray(counts, bool)]
+    if getattr(target, "normalized", False):
+        if values.size and np.median(values.max(-1)) > _FAR_PAST_THE_EDGE:
+            raise ValueError(
+                f"{op}: {name} has normalized=True, but reaches {values.max():.4g}. For pixels, "
+                "leave that out."
+            )
+    # The first pixel's own corners and centre are no sign of shares.
+    elif (values % (1 if is_boxes else 0.5)).any() and values.max() <= _A_HAIR_PAST_THE_EDGE:
+        remedy = "pass normalized=True" if is_boxes else "multiply them by the width and height"
+        raise ValueError(
+            f"{op}: {name} is taken to be in pixels, but lies wholly within the first one. If its "
+            f"numbers are shares of the image's sides, {remedy}."
+        )
 
 
 def check_mask_fill(op: str, name: str, dtype: np.dtype, fill: Any) -> None:

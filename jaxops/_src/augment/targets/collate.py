@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxops._src.arguments import one_of
+from jaxops._src.arguments import LAST_AXIS, one_of
 from jaxops._src.augment.steps import checks
 from jaxops._src.augment.targets.columns import Column, Fit, Path, name_of
 from jaxops._src.augment.targets.items import Items
+from jaxops._src.augment.targets.strays import holds_wrappers
 from jaxops._src.augment.targets.wrappers import (
     Boxes,
     Video,
-    holds_wrappers,
     is_wrapper,
 )
 from jaxops._src.geometry.sizes import as_size, sides_of
-from jaxops._src.mistakes import warn_of_other_layout
+from jaxops._src.mistakes import check_layout
+from jaxops._src.pillow_images import colors_of
 
 
 def collate(
@@ -27,7 +28,7 @@ def collate(
     oversize: str = "shrink",
     *,
     per_item: Iterable[Any] | None = None,
-    channel_axis: int = -1,
+    channel_axis: int = LAST_AXIS,
 ) -> tuple[Any, np.ndarray]:
     """Pads samples into one batch, whose shape doesn't depend on them. It starts no JAX backend.
 
@@ -38,12 +39,12 @@ def collate(
         max_items: How many rows boxes are padded to. More raise. By default, the batch's most.
         oversize: "shrink" scales a larger image and its targets down to fit, and "raise" raises.
         per_item: The keys whose arrays have a row for each box, such as labels, or whose masks have
-            a channel for each. They are padded with zeros. By default they are those that have as
-            many as there are boxes in every sample, or with no boxes, "labels" and "masks".
+            a channel for each. They are padded with zeros. By default, "labels" and "masks".
         channel_axis: -1 for channels last, or -3 for channels first.
 
     Returns:
-        The batch, laid out as a sample is, and the `sizes` to give the pipeline with it.
+        The batch, laid out as a sample is, and the `sizes` to give the pipeline with it. A dict
+        gains "source_size", each image's height and width before any shrinking, unless it has one.
     """
     size = as_size("collate", size)
     one_of("collate", "oversize", oversize, ("shrink", "raise"))
@@ -59,6 +60,7 @@ def collate(
         ):
             raise ValueError(f"collate: only one of samples 0 and {i} has {name_of(odd)}")
         own["image",] = _as_image(i, own["image",], channels_first)
+        check_layout("collate", _shape_of(own["image",]), channel_axis)
 
     fits = [_fit(i, own["image",], size, oversize, channels_first) for i, own in enumerate(entries)]
     ranks = {np.ndim(x.data) for own in entries for x in own.values() if isinstance(x, Boxes)}
@@ -69,8 +71,16 @@ def collate(
     }
     items = Items(columns.values(), max_items, per_item)
     stacked = {path: column.stacked(items.length_of(column)) for path, column in columns.items()}
-    batch = _rebuilt(samples[0], stacked) if isinstance(samples[0], Mapping) else stacked["image",]
-    return batch, np.array([fit.new for fit in fits], np.int32)
+    sizes = np.array([fit.new for fit in fits], np.int32)
+    if not isinstance(samples[0], Mapping):
+        return stacked["image",], sizes
+    batch = _rebuilt(samples[0], stacked)
+    batch.setdefault("source_size", np.array([fit.old for fit in fits], np.int32))
+    return batch, sizes
+
+
+def _shape_of(image: Any) -> tuple[int, ...]:
+    return image.data.shape if is_wrapper(image) else image.shape
 
 
 def _as_dict(index: int, sample: Any) -> Mapping[Any, Any]:
@@ -113,7 +123,7 @@ def _rebuilt(like: Any, stacked: Mapping[Path, Any], path: Path = ()) -> Any:
 
 
 def _as_image(index: int, given: Any, channels_first: bool) -> Any:
-    data = np.asarray(given.data if is_wrapper(given) else given)
+    data = colors_of(given.data if is_wrapper(given) else given)
     if data.ndim == 2:
         data = data[None] if channels_first else data[..., None]
     if data.ndim != 3 + isinstance(given, Video) or data.size == 0:
@@ -123,12 +133,11 @@ def _as_image(index: int, given: Any, channels_first: bool) -> Any:
             f"collate: the image of sample {index} must have shape [{axes}], with no batch axis "
             f"and at least one value, got shape {data.shape}"
         )
-    warn_of_other_layout("collate", data.shape, channels_first)
     return dataclasses.replace(given, data=data) if is_wrapper(given) else data
 
 
 def _fit(index: int, image: Any, size: tuple[int, int], oversize: str, channels_first: bool) -> Fit:
-    shape = image.data.shape if is_wrapper(image) else image.shape
+    shape = _shape_of(image)
     new = old = sides_of(shape, channels_first)
     if (scale := min(np.divide(size, old))) < 1:
         if oversize == "raise":

@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxops._src.augment.targets.bundle import axes_of, check_mask_fill
+from jaxops._src.augment.targets.bundle import axes_of, check_mask_fill, check_units
 from jaxops._src.augment.targets.shrink import shrunk_image, shrunk_mask
+from jaxops._src.augment.targets.strays import holds_wrappers, left_behind, wrapper_for
 from jaxops._src.augment.targets.wrappers import (
     Boxes,
     Image,
@@ -16,6 +18,7 @@ from jaxops._src.augment.targets.wrappers import (
     Video,
     is_wrapper,
 )
+from jaxops._src.pillow_images import colors_of
 
 Path = tuple[Any, ...]
 
@@ -79,8 +82,35 @@ class Column:
         if isinstance(self.first, Boxes | Keypoints):
             return self._stacked_points(length)
         if any(array.dtype.kind in "OSU" for array in self._arrays):
+            holds_wrappers(self._values)  # which raises if one of these objects hides any
             return self._values
+        self._check_stays_with_image()
         return self._stack(self._arrays, self.item_axis, length)
+
+    def _check_stays_with_image(self) -> None:
+        for array, fit in zip(self._arrays, self._fits, strict=True):
+            wrapper = wrapper_for(self.path[-1], array.shape, fit.old)
+            is_pixels = wrapper not in ("Boxes", "Keypoints")
+            if wrapper and fit.old != (fit.padded if is_pixels else fit.new):
+                raise left_behind("collate", name_of(self.path), wrapper)
+
+    def _common_dtype(self, arrays: Sequence[np.ndarray]) -> np.dtype:
+        """Raises if the stack, or JAX after it, would change an integer."""
+        filled = [array for array in arrays if array.size] or arrays
+        dtype = np.result_type(*{array.dtype for array in filled})
+        if dtype.kind == "f" and all(array.dtype.kind in "biu" for array in filled):
+            dtype = np.dtype(np.int64)  # NumPy joins that and uint64 as floats.
+        held = jax.dtypes.canonicalize_dtype(dtype)
+        for i, array in enumerate(arrays):
+            if array.dtype.kind not in "iu" or np.can_cast(array.dtype, held, "equiv"):
+                continue
+            if array.size and (changed := [x for x in _extremes(array) if not _holds(held, x)]):
+                raise ValueError(
+                    f"collate: {name_of(self.path)} of sample {i} has {changed[0]}, which JAX "
+                    f"would turn into another number, as {held}. Renumber it, pass it as a string, "
+                    "or turn jax_enable_x64 on."
+                )
+        return dtype
 
     def _as_array(self, index: int, value: Any) -> np.ndarray:
         if not is_wrapper(value):
@@ -88,7 +118,8 @@ class Column:
                 other = _plain_array(next((x for x in self._values if _plain_array(x).size), 0))
                 return np.zeros((0, *other.shape[1:]), other.dtype)
             return _plain_array(value)
-        data = np.asarray(value.data)
+        is_picture = isinstance(value, Image) and value.color
+        data = colors_of(value.data) if is_picture else np.asarray(value.data)
         if isinstance(value, Boxes | Keypoints):
             width = 4 if isinstance(value, Boxes) else 2
             if data.shape == (0,):
@@ -126,9 +157,8 @@ class Column:
 
     def _stack(self, arrays: Sequence[np.ndarray], axis: int | None, length: int | None) -> Any:
         """With `axis` padded to `length`, unless that is None."""
-        filled = [array for array in arrays if array.size] or arrays
         shape = self._common_shape([array.shape for array in arrays], axis, length)
-        batch = np.zeros((len(arrays), *shape), np.result_type(*filled))
+        batch = np.zeros((len(arrays), *shape), self._common_dtype(arrays))
         for row, array in zip(batch[:, None], arrays, strict=True):
             row[0, *map(slice, array.shape)] = array
         return batch
@@ -161,7 +191,7 @@ class Column:
             raise TypeError(
                 f"collate: {name_of(self.path)} needs one dtype, got {dtypes[0]} and {dtypes[1]}"
             )
-        dtype = np.result_type(*dtypes)
+        dtype = self._common_dtype(arrays)
         batch = np.zeros((len(arrays), *self._common_shape(shapes, self.item_axis, length)), dtype)
         if is_mask:
             check_mask_fill("collate", name_of(self.path), dtype, self.first.fill)
@@ -179,6 +209,7 @@ class Column:
         data, flags = [], []
         for i, (value, array) in enumerate(zip(self._values, self._arrays, strict=True)):
             scales = np.tile(self._fits[i].scales, array.shape[-1] // 2)
+            scales = np.ones_like(scales) if getattr(value, "normalized", False) else scales
             data.append(((array + shift) * scales - shift).astype(np.float32))
             given = getattr(value, field)
             flags.append(np.ones(array.shape[:-1], bool) if given is None else np.asarray(given))
@@ -189,8 +220,27 @@ class Column:
                     f"collate: {field} of {name_of(self.path)} in sample {i} must have shape "
                     f"{array.shape[:-1]}, got {flags[-1].shape}"
                 )
-        stacked = (self._stack(arrays, self.item_axis, length) for arrays in (data, flags))
-        return dataclasses.replace(self.first, **dict(zip(("data", field), stacked, strict=True)))
+
+        def wrapped(rows: Sequence[np.ndarray]) -> Any:
+            stacked = (self._stack(arrays, self.item_axis, length) for arrays in (rows, flags))
+            return dataclasses.replace(
+                self.first, **dict(zip(("data", field), stacked, strict=True))
+            )
+
+        as_given = wrapped([array.astype(np.float32) for array in self._arrays])
+        check_units("collate", name_of(self.path), as_given, max(x.old for x in self._fits))
+        return wrapped(data)
+
+
+def _extremes(array: np.ndarray) -> tuple[int, int]:
+    return int(array.min()), int(array.max())
+
+
+def _holds(dtype: np.dtype, value: int) -> bool:
+    """Whether it holds every integer as far from zero as that."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    return abs(value) <= 2 ** (jax.dtypes.finfo(dtype).nmant + 1)
 
 
 def _plain_array(value: Any) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
 from jax import Array
 
 from jaxops._src.augment.form import FLOAT32
 from jaxops._src.augment.policy import SLOT_OPS
 from jaxops._src.augment.program import (
+    Blur,
     Branch,
     Call,
     Crop,
@@ -19,7 +20,9 @@ from jaxops._src.augment.program import (
     Policy,
     Program,
     Project,
+    Recolor,
     Resize,
+    Tone,
     Traced,
 )
 from jaxops._src.geometry.projection import as_projective, inverse
@@ -76,17 +79,22 @@ def _parts(
             yield instruction, traced
         case Crop():
             yield instruction._replace(operation=dataclasses.replace(operation, fill=(0,))), traced
-        case Resize(how):
-            yield instruction._replace(operation=Resize(how)), traced
+        case Resize():
+            yield instruction._replace(operation=dataclasses.replace(operation, clip=False)), traced
         case Project(interpolation):
             yield instruction._replace(operation=Project(interpolation)), traced
         case Policy():
             yield from _slot_warps(instruction, operation, traced, geometry)
-        case Call() if traced.size != traced.new_size:
+        case Call(may_move_pixels=True):
             raise ValueError(
-                f"{instruction.name}: a function step can't move targets, but this one turns size "
-                f"{traced.size} into {traced.new_size}. Use a crop, Resize, Pad or Warp for that."
+                f"{instruction.name}: a function step can't move targets. If it moves no pixel, "
+                f"write Photometric({instruction.name}). Otherwise use a flip, a crop, Resize, Pad "
+                "or Warp."
             )
+        case Call() | Recolor() | Blur() | Tone():
+            pass
+        case _:
+            assert_never(operation)
 
 
 def _slot_warps(

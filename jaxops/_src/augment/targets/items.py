@@ -1,16 +1,14 @@
 """For collate: which entries have a row for each object, and how many rows they get."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from jaxops._src.augment.targets.columns import Column, name_of
-from jaxops._src.mistakes import warn
 
-_WITHOUT_BOXES = ("labels", "masks")
-# For other names, as many rows as boxes may be chance.
-_USUAL_NAMES = (*_WITHOUT_BOXES, "label", "classes", "area", "iscrowd")
+_USUAL_NAMES = ("labels", "masks")
 
 
 class Items:
@@ -20,8 +18,10 @@ class Items:
         columns = list(columns)
         self._most = most
         self._counts = [column.counts for column in columns if column.has_items]
-        self._names = None if names is None else [names] if isinstance(names, str) else list(names)
-        for name in self._names or ():
+        self._names = (
+            _USUAL_NAMES if names is None else [names] if isinstance(names, str) else list(names)
+        )
+        for name in self._names if names is not None else ():
             if not any(name in column.path and column.counts is not None for column in columns):
                 raise ValueError(f"collate: per_item has {name!r}, but no such entry has rows")
 
@@ -30,7 +30,10 @@ class Items:
             return None
         if self._most is None:
             if min(counts) != max(counts):
-                warn("collate: without max_items, batches differ in shape, and each one compiles.")
+                warnings.warn(
+                    "collate: without max_items, batches differ in shape, and each one compiles.",
+                    stacklevel=1,
+                )
             return max(counts)
         if max(counts) > self._most:
             raise ValueError(
@@ -40,23 +43,13 @@ class Items:
         return self._most
 
     def _is_per_item(self, column: Column, counts: list[int]) -> bool:
-        name, matches = name_of(column.path), counts in self._counts
         if column.has_items:
             return True
-        if self._names is not None:
-            is_named = any(key in self._names for key in column.path)
-            if is_named and self._counts and not matches:
-                raise ValueError(
-                    f"collate: {name} must have a row for each box, but the samples have {counts} "
-                    f"rows and {self._counts[0]} boxes"
-                )
-            return is_named
-        if not self._counts:
-            return column.path[-1] in _WITHOUT_BOXES
-        may_be_chance = len(set(counts)) == 1 and column.path[-1] not in _USUAL_NAMES
-        if matches and may_be_chance and self._most not in (None, counts[0]):
-            warn(
-                f"collate: {name} is padded, since it has as many rows as there are boxes. That "
-                "may be chance: name the entries that have a row for each box in per_item."
+        is_named = any(key in self._names for key in column.path)
+        if is_named and self._counts and counts not in self._counts:
+            raise ValueError(
+                f"collate: {name_of(column.path)} must have a row for each box, but the samples "
+                f"have {counts} rows and {self._counts[0]} boxes. If it is not about the boxes, "
+                "pass a per_item that leaves it out."
             )
-        return matches
+        return is_named

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxops._src.arguments import in_whole_bytes
 from jaxops._src.augment.form import FLOAT32
-from jaxops._src.augment.program import Crop, Cull, Flip, Program, Project, where
+from jaxops._src.augment.program import Crop, Cull, Flip, Program, Project, Resize, where
 from jaxops._src.augment.targets.geometry import Move, moves_of
 from jaxops._src.augment.targets.remap import WARP_FLOATS, remap_p
 from jaxops._src.geometry.filters import nearest_taps
@@ -87,6 +87,7 @@ def _before(move: Move, places: Array) -> Array:
         case Crop(edge):
             places += move.values[0][:, None]
             return places if edge in (None, "constant") else fold(places, size, str(edge))
+    assert isinstance(move.operation, Resize), move.operation
     corner, lengths = jnp.clip(move.values[0], -MAX_SIDE, MAX_SIDE).reshape(2, 2, 1)
     taps = nearest_taps(places, lengths, pair(move.new_size)[:, None])
     return jnp.where(lengths > 0, corner + taps, -1)

@@ -21,6 +21,8 @@ from jaxops._src.augment.targets.wrappers import Boxes, Keypoints
 from jaxops._src.geometry.projection import has_inverse
 from jaxops._src.geometry.sizes import MAX_SIDE
 
+_MOVES_FUSED = 4
+
 
 class Bounds(NamedTuple):
     """Boxes by their two corners. `visibility` is the share of each that no edge has cut off."""
@@ -69,7 +71,9 @@ def _stretch_of(move: Move) -> _Stretch:
         case Resize():
             box = jnp.clip(move.values[0], -MAX_SIDE, MAX_SIDE)
             return _Stretch(_xy(box[:2]), _xy(move.new_size), jnp.maximum(_xy(box[2:]), 1))
-    return _Stretch(0)
+        case Cull():
+            return _Stretch(0)
+    raise AssertionError(f"{move.operation} is no stretch")
 
 
 def _shows_image(move: Move) -> Any:
@@ -93,8 +97,10 @@ def _clamped(bounds: Bounds, size: Any) -> Bounds:
         low=jnp.clip(bounds.low, 0, limits), high=jnp.clip(bounds.high, 0, limits)
     )
     valid = bounds.valid & (cut.low < cut.high).all(-1)
-    # A quotient of equal numbers is not always 1 on a GPU.
-    share = jnp.where(cut.area < bounds.area, cut.area / jnp.where(valid, bounds.area, 1), 1)
+    # Rounding may take a box at the edge a hair past it.
+    hair = 4 * jnp.finfo(limits.dtype).eps * limits
+    is_cut = ((bounds.low < -hair) | (bounds.high > limits + hair)).any(-1)
+    share = jnp.where(is_cut, cut.area / jnp.where(valid, bounds.area, 1), 1)
     return cut._replace(valid=valid, visibility=bounds.visibility * share)
 
 
@@ -131,8 +137,25 @@ def _moved(bounds: Bounds, move: Move) -> Bounds:
     return _clamped(moved, move.new_size)
 
 
+def _moves_of_points(geometry: Program, target: str) -> list[Move]:
+    for each in geometry.instructions:
+        if isinstance(each.operation, Crop) and each.operation.edge in ("reflect", "symmetric"):
+            raise ValueError(
+                f"{each.name}: padding_mode={each.operation.edge!r} mirrors objects into the "
+                f"padding, where they would have no {target}. Use 'constant' or 'edge'."
+            )
+    return moves_of(geometry)
+
+
+def _stored_now_and_then(moves_done: int, values: Any) -> Any:
+    """XLA would compute a move's input again for each use, which multiplies with every move."""
+    is_due = moves_done > 0 and moves_done % _MOVES_FUSED == 0
+    return lax.optimization_barrier(values) if is_due else values
+
+
 def moved_bounds(bounds: Bounds, geometry: Program) -> Bounds:
-    for move in moves_of(geometry):
+    for i, move in enumerate(_moves_of_points(geometry, "Boxes")):
+        bounds = _stored_now_and_then(i, bounds)
         bounds = where(move.on, _moved(bounds, move), bounds)
     return bounds
 
@@ -148,8 +171,9 @@ def _stored(values: Array, like: Array) -> Array:
 
 
 def _bounds_of(boxes: Boxes, size: Any) -> Bounds:
-    """Clamped to the image, since what lies outside it never comes into view."""
+    """Clamped to the image. What lies outside it never comes into view, so it is no loss."""
     values, valid = _coordinates(boxes.data)
+    values *= _unit(boxes, values, size)
     low, high = values[..., :2], values[..., 2:]
     if boxes.format == "cxcywh":
         low, high = low - high / 2, low + high / 2
@@ -157,7 +181,13 @@ def _bounds_of(boxes: Boxes, size: Any) -> Bounds:
         high = low + high
     if boxes.valid is not None:
         valid &= boxes.valid.astype(bool)
-    return _clamped(Bounds(low, high, valid, jnp.ones_like(low[..., 0])), size)
+    whole = jnp.ones_like(low[..., 0])
+    return _clamped(Bounds(low, high, valid, whole), size)._replace(visibility=whole)
+
+
+def _unit(boxes: Boxes, values: Array, size: Any) -> Any:
+    """The pixels that 1 stands for, in each of a box's four numbers."""
+    return _like(values, jnp.tile(_xy(size), 2)) if boxes.normalized else 1
 
 
 def all_bounds(boxes: Sequence[Boxes], size: Any) -> Bounds:
@@ -172,7 +202,8 @@ def moved_boxes(boxes: Boxes, geometry: Program) -> Boxes:
     low, high, valid, _ = moved_bounds(_bounds_of(boxes, geometry.source.size), geometry)
     first = (low + high) / 2 if boxes.format == "cxcywh" else low
     data = jnp.concatenate([first, high if boxes.format == "xyxy" else high - low], -1)
-    return Boxes(_stored(data, boxes.data), valid, boxes.format)
+    data /= _unit(boxes, data, geometry.canvas.size)
+    return dataclasses.replace(boxes, data=_stored(data, boxes.data), valid=valid)
 
 
 def _is_inside(points: Array, size: Any) -> Array:
@@ -197,7 +228,8 @@ def moved_keypoints(keypoints: Keypoints, geometry: Program) -> Keypoints:
     points += shift
     is_seen &= _is_inside(points, geometry.source.size)
     is_mirrored = jnp.array(False)
-    for move in moves_of(geometry):
+    for i, move in enumerate(_moves_of_points(geometry, "Keypoints")):
+        points, is_seen = _stored_now_and_then(i, (points, is_seen))
         if isinstance(move.operation, Project):
             moved, depth = _projected(move.values[0], points[..., 0], points[..., 1])
             stays = depth != 0
@@ -225,7 +257,8 @@ def moved_keypoints(keypoints: Keypoints, geometry: Program) -> Keypoints:
 def matrix_of(geometry: Program) -> Array:
     """`[3, 3]`, from the source to the result."""
     total = jnp.eye(3, dtype=FLOAT32)
-    for move in moves_of(geometry):
+    for i, move in enumerate(moves_of(geometry)):
+        total = _stored_now_and_then(i, total)
         if isinstance(move.operation, Project):
             moved = (move.values[0][:, :, None] * total[None]).sum(1)
         else:

@@ -52,7 +52,7 @@ def _result_types(mask: Any, *_: Any, size: tuple[int, int], fill: bytes) -> lis
 
 
 def _kernel_call(*_: Any, fill: bytes, **static: Any) -> KernelCall:
-    return KernelCall({"fill": np.frombuffer(fill * (8 // len(fill)), np.int64)[0]})
+    return KernelCall({"fill": np.frombuffer(fill * (8 // len(fill)), np.int64)[0]}, shares=True)
 
 
 remap_p = Op("remap", reference=_reference, result_types=_result_types, kernel_call=_kernel_call)

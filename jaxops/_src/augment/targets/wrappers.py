@@ -5,17 +5,36 @@ JAX builds them around leaves that are no arrays, so a pipeline checks the array
 
 import dataclasses
 import json
-from collections.abc import Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 
-from jaxops._src.arguments import as_int, enum_value, one_of
+from jaxops._src.arguments import Unstated, as_int, enum_value, one_of
 from jaxops._src.augment.options import Options
 
 HOW_TO_PASS_TARGETS = 'view(key, {"image": images, "mask": Mask(masks), "boxes": Boxes(boxes)})'
 _Class = TypeVar("_Class", bound=type)
+
+
+_ZERO = Unstated(0)
+_LATER_DEFAULTS = {"normalized": False}  # Programs exported before a field existed lack it.
+
+
+class _StoredZeroFill(str):
+    """A program exported by 0.2 has this whether or not its mask was given a fill."""
+
+    def __eq__(self, other: object) -> bool:
+        return other in (str(self), "{}")
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def _stored_fields(stored: bytes) -> str:
+    return _StoredZeroFill(stored.decode()) if stored == b'{"fill": 0}' else stored.decode()
 
 
 def _pytree(*arrays: str) -> Any:
@@ -26,8 +45,14 @@ def _pytree(*arrays: str) -> Any:
 
         def flatten(wrapper: Any) -> tuple[list[tuple[Any, Any]], str]:
             leaves = [(jax.tree_util.GetAttrKey(name), getattr(wrapper, name)) for name in arrays]
+            fields = ((name, getattr(wrapper, name)) for name in others)
+            stated = {
+                name: value
+                for name, value in fields
+                if not isinstance(value, Unstated) and _LATER_DEFAULTS.get(name) is not value
+            }
             # As text, a fill of NaN equals itself, and compiles only once.
-            return leaves, json.dumps({name: getattr(wrapper, name) for name in others})
+            return leaves, json.dumps(stated)
 
         def unflatten(static: str, leaves: Any) -> Any:
             return cls(*leaves, **json.loads(static))
@@ -37,7 +62,7 @@ def _pytree(*arrays: str) -> Any:
             cls,
             serialized_name=f"jaxops.augment.{cls.__name__}",
             serialize_auxdata=str.encode,
-            deserialize_auxdata=bytes.decode,
+            deserialize_auxdata=_stored_fields,
         )
         return cls
 
@@ -53,12 +78,15 @@ class Mask(Options):
         data: `[N, H, W]`, or with an axis of K where the image has its channels. Any integer, bool
             or float dtype. Beside a `Video`, an axis of frames may follow N.
         fill: Its value where the image has padding or a warp's corners, such as an ignore index.
+            By default it is the pipeline's `mask_fill`, or 0.
     """
 
     data: Any
-    fill: Any = 0
+    fill: Any = _ZERO
 
     def __post_init__(self) -> None:
+        if isinstance(self.fill, Unstated):
+            return
         is_known = not isinstance(self.fill, jax.core.Tracer) and np.ndim(self.fill) == 0
         fill = np.asarray(self.fill).item() if is_known else None
         if not isinstance(fill, int | float):
@@ -69,23 +97,27 @@ class Mask(Options):
 @_pytree("data", "valid")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Boxes(Options):
-    """Boxes in pixels. One with no area left turns invalid, and keeps its place in the array.
+    """Boxes. One with no area left turns invalid, and keeps its place in the array.
 
     Attributes:
         data: `[N, B, 4]`. Integers come back as float32.
         valid: `[N, B]`, false for the rows that only pad. By default all are valid.
         format: "xyxy" for two corners, "xywh" for a corner and the sides, or "cxcywh" for the
             centre and the sides.
+        normalized: Whether they are shares of the image's sides, as YOLO's are, and not pixels.
+            They come back so too.
     """
 
     data: Any
     valid: Any = None
     format: str = "xyxy"
+    normalized: bool = False
 
     def __post_init__(self) -> None:
         name = enum_value(self.format)  # torchvision's are in capitals
         name = name.lower() if isinstance(name, str) else name
         self._set(format=one_of("Boxes", "format", name, ("xyxy", "xywh", "cxcywh")))
+        self._set(normalized=bool(self.normalized))
 
 
 @_pytree("data", "visible")
@@ -156,18 +188,3 @@ Wrapper: TypeAlias = Mask | Boxes | Keypoints | Image | Video
 
 def is_wrapper(value: Any) -> bool:
     return isinstance(value, Wrapper)
-
-
-def holds_wrappers(value: Any) -> bool:
-    """Raises for one that JAX couldn't find, and that would stay behind unnoticed."""
-    if isinstance(value, Mapping):  # Flattening would sort keys that need not compare.
-        return any([holds_wrappers(child) for child in value.values()])
-    leaves = jax.tree.leaves(value, lambda x: is_wrapper(x) or isinstance(x, Mapping))
-    for leaf in leaves:
-        fields = dataclasses.fields(leaf) if dataclasses.is_dataclass(leaf) else ()
-        if any(is_wrapper(getattr(leaf, field.name, None)) for field in fields):
-            raise TypeError(
-                f"{type(leaf).__name__} holds a target, but is no pytree. Use a dict, or register "
-                "it with jax.tree_util.register_dataclass."
-            )
-    return any(is_wrapper(x) or (isinstance(x, Mapping) and holds_wrappers(x)) for x in leaves)
