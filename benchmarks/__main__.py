@@ -108,12 +108,13 @@ def main() -> None:
         "--json", type=Path, help="also write the results, first calls and temporaries here"
     )
     parser.add_argument("--alone", action="store_true", help="time only the backend in use")
+    parser.add_argument("--photos", type=Path, help="a folder of JPEGs (default: scikit-image's)")
     options = parser.parse_args()
     os.environ["KERAS_BACKEND"] = "jax"
 
     on_cpu = jax.default_backend() == "cpu"
     shrink = CPU_SHRINK if on_cpu else 1
-    rows = rows_matching(options.pattern, shrink)
+    rows = rows_matching(options.pattern, shrink, options.photos)
     if not rows:
         parser.error(f"no row matches {options.pattern!r}")
     device = f"CPU ({platform.machine()})" if on_cpu else jax.devices()[0].device_kind

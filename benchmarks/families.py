@@ -1,12 +1,14 @@
 """Every row. A new family of ops joins the benchmarks here."""
 
 import re
+from pathlib import Path
 
 from benchmarks import (
     augment,
     color,
     compression,
     context,
+    decode,
     derivatives,
     geometry,
     one_hot,
@@ -32,6 +34,7 @@ FAMILIES = (
 )
 
 
-def rows_matching(pattern: str, shrink: int) -> list[Row]:
-    """`shrink` divides the size of their batches."""
-    return [row for f in FAMILIES for row in f.rows(shrink) if re.search(pattern, row.name)]
+def rows_matching(pattern: str, shrink: int, photos: Path | None = None) -> list[Row]:
+    """`shrink` divides the size of their batches, and `photos` is a folder of JPEGs to decode."""
+    rows = [*decode.rows(shrink, photos), *(row for f in FAMILIES for row in f.rows(shrink))]
+    return [row for row in rows if re.search(pattern, row.name)]

@@ -242,6 +242,30 @@ def _dali_affine(dali: Any, images: Any, matrices: Any, *, interpolation: str) -
     return _dali_call(dali, images, graph)
 
 
+def dali_from_files(paths: list[str], batch: int, engines_share: float, crops: bool) -> Call:
+    """Reads, decodes, crops, flips and normalises. With `crops` it decodes only the crop."""
+    dali = importlib.import_module(DALI)
+    fn, decoder = dali.fn, {"device": "mixed", "hw_decoder_load": engines_share}
+
+    def graph() -> Any:
+        files, _ = fn.readers.file(files=paths, random_shuffle=True)
+        if crops:
+            x = fn.resize(fn.decoders.image_random_crop(files, **decoder), size=[SIDE, SIDE])
+        else:
+            x = fn.random_resized_crop(fn.decoders.image(files, **decoder), size=[SIDE, SIDE])
+        return _dali_normalize(dali, x, mirror=fn.random.coin_flip())
+
+    pipeline = dali.pipeline_def(graph)(
+        batch_size=batch,
+        num_threads=int(os.environ.get("DALI_THREADS", "14")),
+        device_id=0,
+        exec_dynamic=True,
+        prefetch_queue_depth=3,
+    )
+    pipeline.build()
+    return pipeline.run
+
+
 def peers(*, whole: bool) -> dict[str, SetUp]:
     """The whole standard view, or just its crop, flip and normalisation, of keys and images."""
     return {CVCUDA: partial(_cvcuda_view, whole=whole), DALI: partial(_dali_view, whole=whole)}

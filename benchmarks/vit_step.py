@@ -52,12 +52,17 @@ def step(state: TrainState, images: Array, targets: Array) -> TrainState:
     return state.apply_gradients(grads=jax.grad(loss)(state.params))
 
 
+def new_state() -> TrainState:
+    model = ViT()
+    params = jax.jit(model.init)(jax.random.key(0), jnp.zeros((1, 224, 224, 3), jnp.bfloat16))
+    state = TrainState.create(apply_fn=model.apply, params=params, tx=optax.adamw(1e-3))
+    return state.replace(step=jnp.int32(0))
+
+
 def main() -> None:
-    key, model, recipe = jax.random.key(0), ViT(), jax.jit(deit_with_mixing)
+    key, state, recipe = jax.random.key(0), new_state(), jax.jit(deit_with_mixing)
     raw = key, uniform((BATCH, 256, 256, 3), "uint8"), jnp.arange(BATCH)
     batch = recipe(*raw)
-    params = jax.jit(model.init)(key, batch[0][:1])
-    state = TrainState.create(apply_fn=model.apply, params=params, tx=optax.adamw(1e-3))
     augmenting = seconds_per_call(partial(recipe, *raw))
     training = seconds_per_call(partial(jax.jit(step), state, *batch), least_calls=5)
     print(

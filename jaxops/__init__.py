@@ -1,6 +1,6 @@
 """JAX primitives that run CUDA kernels on a GPU, and jnp everywhere else."""
 
-from jaxops import augment, compression, scalar
+from jaxops import augment, compression, data, scalar
 from jaxops._src.backend import active_backend, use_backend
 from jaxops._src.color.ops import (
     adjust_brightness,
@@ -40,6 +40,7 @@ __all__ = [
     "batch_to_space",
     "color_jitter",
     "compression",
+    "data",
     "equalize",
     "gaussian_blur",
     "hsv_to_rgb",

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import jaxops
+from jaxops._src.data import batches, packing
+from tests.support import need
 
 jax.config.update("jax_num_cpu_devices", 4)
 ON_GPU = jax.default_backend() == "gpu"
@@ -21,7 +23,8 @@ def pytest_collection_modifyitems(items):
     """A test that needs a GPU is one of the kernels."""
 
     def is_of_jnp(item):
-        return hasattr(item, "callspec") and item.callspec.params.get("backend") == "jnp"
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        return "jnp" in (params.get("backend"), params.get("decoder"))
 
     items[:] = [x for x in items if not (x.get_closest_marker("gpu") and is_of_jnp(x))]
 
@@ -39,6 +42,17 @@ def pytest_runtest_setup(item):
 def backend(request):
     """Each backend that this machine should have. On a GPU, missing kernels fail the test."""
     with jaxops.use_backend(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=["cuda", "jnp"] if ON_GPU else ["host", "jnp"])
+def decoder(request, monkeypatch):
+    """Who decodes JPEGs: the kernels, their core on the host, or with jnp, Pillow."""
+    if request.param == "host":
+        need("_jaxops_kernels")
+        for module in (packing, batches):
+            monkeypatch.setattr(module, "decodes_on_kernels", lambda device: True)
+    with jaxops.use_backend("auto" if request.param == "host" else request.param):
         yield request.param
 
 

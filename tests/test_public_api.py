@@ -29,6 +29,7 @@ BUILT_ON = {
     "cross_entropy": ["one_hot"],
     "tone": ["color", "geometry"],
     "augment": ["color", "geometry", "one_hot", "tone"],
+    "data": ["augment", "geometry"],
 }
 
 

@@ -7,6 +7,7 @@ from jaxops._src.augment import mix, policy, scheduler, stage_call
 from jaxops._src.augment.targets.remap import WARP_FLOATS
 from jaxops._src.color import kernel_layout, kinds
 from jaxops._src.compression import threshold
+from jaxops._src.data import decode, packed
 from jaxops._src.geometry import blur, filters, gaussian, sizes, window
 from jaxops._src.lowering import MAX_SHARED_AXES, WORKSPACE_ALIGNMENT
 from jaxops._src.space_to_batch import MAX_SPATIAL_AXES
@@ -34,6 +35,12 @@ def test_python_and_the_kernels_have_the_same_numbers():
         "workspace alignment": WORKSPACE_ALIGNMENT,
         **{f"tone {name}": op.code for name, op in TONE_OPS.items()},
         "max shared axes": MAX_SHARED_AXES,
+        "file pixels": packed.PIXELS,
+        "file jpeg": packed.JPEG,
+        "file header words": len(packed.Header._fields),
+        "file max side": packed.MAX_FILE_SIDE,
+        "file scratch per word": decode.SCRATCH_PER_WORD,
+        "file workspace": decode.WORKSPACE_PER_FILE,
         "tally bytes": TALLY_BYTES,
         "max tone channels": MAX_CHANNELS,
         **{f"policy {name}": code for name, code in policy.SLOT_OPS.items()},

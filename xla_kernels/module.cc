@@ -1,8 +1,13 @@
-// The extension module: the handler table, and what Python needs to judge whether it can be used.
+// The extension module: the handler table, what Python needs to judge whether it can be used, and
+// the host's part in decoding JPEGs.
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <cstring>
 
 #include "ffi/handler.h"
 #include "ffi/shared_constants.h"
+#include "kernels/jpeg/host.h"
 #include "kernels/probe.h"
 
 namespace nb = nanobind;
@@ -10,6 +15,53 @@ namespace nb = nanobind;
 // Carries the FFI version of this build, for jaxlib to accept or refuse.
 XLA_FFI_DEFINE_HANDLER(
     empty_handler, [] { return xla::ffi::Error::Success(); }, xla::ffi::Ffi::Bind());
+
+namespace {
+
+namespace jpeg = jaxops::jpeg;
+
+template <class T, class Shape>
+using HostArray = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;
+
+// A file is a path as str, its contents as bytes, or anything else to leave it to Pillow.
+int64_t pack_jpegs(nb::list files, bool upright, int64_t most_pixels,
+                   HostArray<uint32_t, nb::ndim<1>> words,
+                   HostArray<int32_t, nb::shape<-1, jpeg::kHeaderWords>> headers) {
+  jaxops::require(headers.shape(0) == files.size(), "a header for each file");
+  std::vector<nb::object> held;  // Another thread may change the list.
+  std::vector<jpeg::Source> sources;
+  for (nb::handle file : files) {
+    const bool is_path = nb::isinstance<nb::str>(file);
+    held.push_back(is_path ? nb::steal(PyUnicode_EncodeFSDefault(file.ptr())) : nb::borrow(file));
+    if (!held.back().is_valid()) throw nb::python_error();
+    jpeg::Source& source = sources.emplace_back();
+    if (!nb::isinstance<nb::bytes>(held.back())) continue;
+    const auto bytes = nb::borrow<nb::bytes>(held.back());
+    if (is_path && std::strlen(bytes.c_str()) != bytes.size()) continue;
+    source = {is_path ? jpeg::Source::kPath : jpeg::Source::kContents,
+              {bytes.c_str(), bytes.size()}};
+  }
+  const nb::gil_scoped_release released;
+  return jpeg::pack_files(sources, {upright, most_pixels}, words.data(), words.size(),
+                          reinterpret_cast<jpeg::Header*>(headers.data()));
+}
+
+// With no rows of `pixels`, it only checks the file.
+bool decode_jpeg(HostArray<const int32_t, nb::shape<jpeg::kHeaderWords>> fields,
+                 HostArray<const uint32_t, nb::ndim<1>> words,
+                 HostArray<uint8_t, nb::ndim<3>> pixels) {
+  jpeg::Header header;
+  std::memcpy(&header, fields.data(), sizeof(header));
+  const bool keeps = pixels.size() > 0;
+  jaxops::require(!keeps || (pixels.shape(0) == size_t(header.height) &&
+                             pixels.shape(1) == size_t(header.width) && pixels.shape(2) <= 3),
+                  "pixels of the file's size");
+  const nb::gil_scoped_release released;
+  return jpeg::decode_on_host(header, words.data(), words.size(), pixels.shape(2),
+                              keeps ? pixels.data() : nullptr);
+}
+
+}  // namespace
 
 NB_MODULE(_jaxops_kernels, module) {
   nb::dict targets;
@@ -25,6 +77,8 @@ NB_MODULE(_jaxops_kernels, module) {
   module.attr("jaxlib_version") = JAXOPS_JAXLIB_VERSION;
   module.attr("architectures") = JAXOPS_ARCHITECTURES;
   module.attr("cuda_version") = CUDART_VERSION;
+  module.def("pack_jpegs", pack_jpegs);
+  module.def("decode_jpeg", decode_jpeg);
   module.def("driver_version", [] {
     int version = 0;  // stays 0 where there is no driver
     cudaDriverGetVersion(&version);

@@ -76,6 +76,13 @@ def _load() -> ModuleType | str:
 _kernels = _load()
 
 
+def loaded_kernels() -> ModuleType:
+    """For what the extension does on the host."""
+    if isinstance(_kernels, str):
+        raise RuntimeError(f"files that were packed for the CUDA kernels need them, but {_kernels}")
+    return _kernels
+
+
 def has_kernel(target: str) -> bool:
     return not isinstance(_kernels, str) and target in _kernels.targets
 

@@ -18,6 +18,7 @@ from jaxops import augment as A
 from tests.cases import CASES
 from tests.cases.augment import standard_view
 from tests.cases.compression import formats
+from tests.image_files import photo, random_jpeg, saved
 from tests.on_gpu.watcher import Watcher
 from tests.support import assert_close, kernel_calls, random_image, random_values
 
@@ -38,6 +39,11 @@ class Job:
 
 def _photos(dtype, side=70):
     return lambda rng: [random_image(rng, (24, side, side + 3, 3), dtype)]
+
+
+def _packed_files(rng):
+    files = [random_jpeg(rng, 400) for _ in range(23)] + [saved(photo(rng, 99, 70), "PNG")]
+    return [jaxops.data.pack(files, shards=2, capacity=2**21)]
 
 
 def _hue_derivatives(x):
@@ -105,6 +111,7 @@ JOBS = [
     Job("branches", partial(_BRANCHING, np.uint32([0, 1])), _photos("uint8")),
     Job("tones", partial(_TONES, np.uint32([0, 1])), _photos("uint8")),
     Job("views_with_masks", _views_with_masks, _photos("uint8")),
+    Job("decode", partial(jaxops.data.decode, size=90), _packed_files),
     Job("equalize_in_parts", jaxops.equalize, _photos("uint8", side=200)),
     Job("wide_blur", partial(jaxops.gaussian_blur, sigma=5, kernel_size=41), _photos("float16")),
     *(

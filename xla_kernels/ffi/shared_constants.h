@@ -6,6 +6,7 @@
 #include "ffi/image_call.h"
 #include "kernels/augment/stage.h"
 #include "kernels/compression/compression.h"
+#include "kernels/jpeg/decode.h"
 #include "kernels/mix.h"
 #include "kernels/remap.h"
 #include "kernels/space_to_batch/space_to_batch.h"
@@ -36,6 +37,12 @@ constexpr std::pair<const char*, int> kSharedConstants[] = {
     {"tone autocontrast", int(tone::Op::kAutocontrast)},
     {"tone adjust_sharpness", int(tone::Op::kSharpness)},
     {"max shared axes", Sharing::kMaxAxes},
+    {"file pixels", jpeg::kPixels},
+    {"file jpeg", jpeg::kJpeg},
+    {"file header words", jpeg::kHeaderWords},
+    {"file max side", jpeg::kMaxPixelsSide},
+    {"file scratch per word", jpeg::kScratchPerWord},
+    {"file workspace", jpeg::kWorkspacePerFile},
     {"tally bytes", tone::kTallyBytes},
     {"max tone channels", tone::kMaxInterleaved},
     {"policy none", int(augment::PolicyOp::kNone)},

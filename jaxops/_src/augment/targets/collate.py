@@ -10,6 +10,7 @@ from jaxops._src.arguments import LAST_AXIS, one_of
 from jaxops._src.augment.steps import checks
 from jaxops._src.augment.targets.columns import Column, Fit, Path, name_of
 from jaxops._src.augment.targets.items import Items
+from jaxops._src.augment.targets.shrink import fitted_sizes
 from jaxops._src.augment.targets.strays import holds_wrappers
 from jaxops._src.augment.targets.wrappers import (
     Boxes,
@@ -53,16 +54,46 @@ def collate(
     if isinstance(samples, Mapping) or len(samples) == 0:
         raise ValueError(f"collate: samples must be a list of at least one, got {samples!r:.80}")
     channels_first = checks.channel_axis("collate", channel_axis) == -3
-    entries = [dict(_entries(_as_dict(i, sample))) for i, sample in enumerate(samples)]
+    entries = _entries_of([_as_dict(i, sample) for i, sample in enumerate(samples)])
+    for i, own in enumerate(entries):
+        own["image",] = _as_image(i, own["image",], channels_first)
+        check_layout("collate", _shape_of(own["image",]), channel_axis)
+    fits = [_fit(i, own["image",], size, oversize, channels_first) for i, own in enumerate(entries)]
+    batch, sizes = _stacked(_as_dict(0, samples[0]), entries, fits, max_items, per_item)
+    return batch if isinstance(samples[0], Mapping) else batch["image"], sizes
+
+
+def collate_beside_images(
+    samples: Sequence[Mapping[Any, Any]],
+    source_sizes: np.ndarray,
+    size: tuple[int, int],
+    max_items: int | None,
+    per_item: Iterable[Any] | None,
+) -> tuple[Any, np.ndarray]:
+    """`collate` without the entry "image", for images of those sizes that are elsewhere."""
+    others = [{key: x for key, x in sample.items() if key != "image"} for sample in samples]
+    pairs = zip(source_sizes.tolist(), fitted_sizes(source_sizes, size).tolist(), strict=True)
+    fits = [Fit(tuple(old), tuple(new), size, None, False) for old, new in pairs]
+    return _stacked(others[0], _entries_of(others), fits, max_items, per_item)
+
+
+def _entries_of(samples: Sequence[Mapping[Any, Any]]) -> list[dict[Path, Any]]:
+    entries = [dict(_entries(sample)) for sample in samples]
     for i, own in enumerate(entries):
         if odd := next(
             (p for p in {**own, **entries[0]} if p not in own or p not in entries[0]), None
         ):
             raise ValueError(f"collate: only one of samples 0 and {i} has {name_of(odd)}")
-        own["image",] = _as_image(i, own["image",], channels_first)
-        check_layout("collate", _shape_of(own["image",]), channel_axis)
+    return entries
 
-    fits = [_fit(i, own["image",], size, oversize, channels_first) for i, own in enumerate(entries)]
+
+def _stacked(
+    like: Mapping[Any, Any],
+    entries: list[dict[Path, Any]],
+    fits: list[Fit],
+    max_items: int | None,
+    per_item: Iterable[Any] | None,
+) -> tuple[dict[Any, Any], np.ndarray]:
     ranks = {np.ndim(x.data) for own in entries for x in own.values() if isinstance(x, Boxes)}
     rows_may_have_frames = not ranks or max(ranks) > 2
     columns = {
@@ -71,12 +102,9 @@ def collate(
     }
     items = Items(columns.values(), max_items, per_item)
     stacked = {path: column.stacked(items.length_of(column)) for path, column in columns.items()}
-    sizes = np.array([fit.new for fit in fits], np.int32)
-    if not isinstance(samples[0], Mapping):
-        return stacked["image",], sizes
-    batch = _rebuilt(samples[0], stacked)
+    batch = _rebuilt(like, stacked)
     batch.setdefault("source_size", np.array([fit.old for fit in fits], np.int32))
-    return batch, sizes
+    return batch, np.array([fit.new for fit in fits], np.int32)
 
 
 def _shape_of(image: Any) -> tuple[int, ...]:
@@ -139,11 +167,11 @@ def _as_image(index: int, given: Any, channels_first: bool) -> Any:
 def _fit(index: int, image: Any, size: tuple[int, int], oversize: str, channels_first: bool) -> Fit:
     shape = _shape_of(image)
     new = old = sides_of(shape, channels_first)
-    if (scale := min(np.divide(size, old))) < 1:
+    if old[0] > size[0] or old[1] > size[1]:
         if oversize == "raise":
             raise ValueError(
                 f"collate: sample {index} has size {old}, which doesn't fit {size}. Use a larger "
                 'size, or oversize="shrink".'
             )
-        new = max(round(old[0] * scale), 1), max(round(old[1] * scale), 1)
+        new = tuple(fitted_sizes(np.array(old), size).tolist())
     return Fit(old, new, size, shape[0] if isinstance(image, Video) else None, channels_first)

@@ -1,7 +1,16 @@
 """Shrinks arrays on the host, as a pipeline's bilinear resize shrinks an image and its mask."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse
+
+
+def fitted_sizes(sizes: Any, room: tuple[int, int], xp: Any = np) -> Any:
+    """What `[..., 2]` shrink to, if they must. With jnp for `xp` it needs x64."""
+    sizes = sizes.astype(np.float64)
+    scale = xp.minimum(xp.minimum(room[0] / sizes[..., :1], room[1] / sizes[..., 1:]), 1)
+    return xp.maximum(xp.rint(sizes * scale), 1).astype(np.int32)
 
 
 def shrunk_mask(mask: np.ndarray, height_axis: int, size: tuple[int, int]) -> np.ndarray:

@@ -1,0 +1,176 @@
+"""Images a second from JPEG files to an augmented batch and to a training step, beside DALI.
+
+The files are repeated, so they come from the page cache. Each part runs in a process of its own.
+"""
+
+import argparse
+import io
+import itertools
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image
+
+import jaxops
+from benchmarks import nvidia_peers
+from benchmarks.decode import SIZE
+from benchmarks.photos import as_jpeg, photo_files
+from jaxops import augment as A
+from jaxops import data
+
+BATCH, FEW_CORES, WARM_UP = 256, 4, 10
+VIEW = A.recipes.imagenet_train(224, dtype=jnp.bfloat16)
+DALI_SETTINGS = list(itertools.product((0.65, 0.9, 1.0), (False, True)))
+
+
+def rate_of(step: Callable[[], Any], seconds: float, warm_up: int = WARM_UP) -> float:
+    """Images a second, for a step that takes one batch."""
+    for _ in range(warm_up):
+        jax.block_until_ready(step())
+    start, steps = time.perf_counter(), 0
+    while time.perf_counter() < start + seconds:
+        result, steps = step(), steps + 1
+    jax.block_until_ready(result)
+    return BATCH * steps / (time.perf_counter() - start)
+
+
+def loaded(root: Path) -> Iterator[Any]:
+    import grain
+
+    source = data.ImageFolder(root)
+    batches = grain.MapDataset.source(source).shuffle(seed=0).repeat().batch(BATCH, batch_fn=list)
+    return iter(data.Loader(batches, SIZE))
+
+
+def augmented(root: Path) -> Callable[[], Any]:
+    batches, view, key = loaded(root), jax.jit(VIEW), jax.random.key(0)
+    return lambda: view(key, *next(batches))["image"]
+
+
+def loader(root: Path) -> None:
+    print(f"Grain, Loader and imagenet_train: {rate_of(augmented(root), 4, 40):,.0f} a second")
+
+
+def memory(root: Path) -> None:
+    step, start = augmented(root), time.perf_counter()
+    for count in range(1, 4001):
+        step().block_until_ready()
+        if count % 800 == 0:
+            host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+            print(
+                f"after {count * BATCH:,} images and {time.perf_counter() - start:.0f} s: "
+                f"{host / 1e6:,.0f} MB on the host, at most {device / 1e6:,.0f} MB on the device"
+            )
+
+
+def _dali_batches(root: Path, setting: tuple[float, bool]) -> Callable[[], Any]:
+    return nvidia_peers.dali_from_files(
+        [str(x["image"]) for x in data.ImageFolder(root)], BATCH, *setting
+    )
+
+
+def dali(root: Path) -> None:
+    for share, crops in DALI_SETTINGS:
+        rate = rate_of(_dali_batches(root, (share, crops)), 1.5)
+        decoded = "only the crop" if crops else "the whole photo"
+        print(f"DALI, {share:.0%} on the JPEG engines, decoding {decoded}: {rate:,.0f} a second")
+
+
+def vit(root: Path) -> None:
+    from benchmarks import vit_step
+
+    key, state = jax.random.key(0), vit_step.new_state()
+    targets = jax.nn.one_hot(jnp.arange(BATCH), vit_step.CLASSES)
+    step, view = jax.jit(vit_step.step, donate_argnums=0), jax.jit(VIEW)
+
+    def step_ms(images: Callable[[], Any]) -> float:
+        def train() -> Any:
+            nonlocal state
+            state = step(state, images(), targets)
+            return state.step
+
+        return 1e3 * BATCH / rate_of(train, 2.5)
+
+    resident = view(key, jnp.zeros((BATCH, 256, 256, 3), "uint8")) + jax.random.normal(
+        key, (BATCH, 224, 224, 3), "bfloat16"
+    )
+    print(f"ViT-S/16 on a resident batch: {(alone := step_ms(lambda: resident)):.2f} ms a step")
+    print(
+        f"fed by Loader: {(fed := step_ms(augmented(root))):.2f} ms, {fed / alone:.3f} times that"
+    )
+    as_bfloat16 = jax.jit(lambda x: x.astype("bfloat16"))
+    for setting in [(0.65, True), (0.9, True), (1.0, True)]:
+        batches = _dali_batches(root, setting)
+        fed = step_ms(
+            partial(lambda run: as_bfloat16(jnp.from_dlpack(run()[0].as_tensor())), batches)
+        )
+        print(
+            f"fed by DALI, {setting[0]:.0%} on the engines: {fed:.2f} ms, {fed / alone:.3f} times"
+        )
+
+
+def _beside_pillow(name: str, files: list[bytes]) -> None:
+    batch = list(itertools.islice(itertools.cycle(files), BATCH))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        decoded = partial(pool.map, lambda x: np.asarray(Image.open(io.BytesIO(x)).convert("RGB")))
+        alone = rate_of(lambda: len(list(decoded(batch))), 2, 1)
+    ours = rate_of(iter(data.Loader(itertools.repeat(batch), SIZE)).__next__, 4, 8)
+    print(f"{name}: {ours:,.0f} a second, and Pillow alone {alone:,.0f}")
+
+
+def pillow(root: Path) -> None:
+    files = photo_files(root)
+    pictures = (Image.open(io.BytesIO(file)) for file in files)
+    _beside_pillow(
+        "progressive files", [as_jpeg(x, progressive=True, quality="keep") for x in pictures]
+    )
+    with jaxops.use_backend("jnp"), jax.default_device("cpu"):
+        _beside_pillow("without a GPU", files)
+
+
+# With how many cores, if not all.
+PARTS = {
+    "loader": (loader, [FEW_CORES, None]),
+    "dali": (dali, [None]),
+    "vit": (vit, [None]),
+    "pillow": (pillow, [FEW_CORES]),
+    "memory": (memory, [None]),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.files", description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--photos", type=Path, help="a folder of JPEGs (default: scikit-image's)")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # DALI needs room too.
+    cores, spawn = sorted(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as root:
+        (folder := Path(root, "photos")).mkdir()
+        for i, file in enumerate(photo_files(options.photos)):
+            (folder / f"{i}.jpg").write_bytes(file)
+        for part, counts in map(PARTS.__getitem__, options.parts):
+            for count in counts:
+                print(f"On {len(cores[:count])} cores:", flush=True)
+                with ProcessPoolExecutor(
+                    1, spawn, os.sched_setaffinity, (0, cores[:count])
+                ) as apart:
+                    if error := apart.submit(part, Path(root)).exception():
+                        print(f"{part.__name__} failed: {error!r}")
+
+
+if __name__ == "__main__":
+    main()

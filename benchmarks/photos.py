@@ -1,0 +1,40 @@
+"""The JPEGs that the benchmarks decode."""
+
+import io
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+USUAL_SIZE, PHONE_SIZE = (500, 375), (4032, 3024)
+
+
+def as_jpeg(picture: Image.Image, **options: Any) -> bytes:
+    picture.save(stream := io.BytesIO(), "JPEG", **options)
+    return stream.getvalue()
+
+
+def photo_files(folder: Path | None) -> list[bytes]:
+    """Up to 1,024 of a folder's, or else scikit-image's photos, saved as most of ImageNet's are."""
+    if folder is not None:
+        paths = (x for x in sorted(folder.rglob("*")) if x.suffix.lower() in (".jpg", ".jpeg"))
+        if not (files := [path.read_bytes() for path in itertools.islice(paths, 1024)]):
+            raise SystemExit(f"{folder} has no JPEGs.")
+        return files
+    from skimage import data
+
+    pictures = (
+        Image.fromarray(x()) for x in (data.astronaut, data.chelsea, data.coffee, data.rocket)
+    )
+    return [as_jpeg(x.resize(USUAL_SIZE), quality=96, subsampling="4:4:4") for x in pictures]
+
+
+def phone_photo(photos: Sequence[bytes], restarts: bool) -> bytes:
+    """A patchwork of the photos, of a phone's size and sampling."""
+    patchwork = Image.new("RGB", PHONE_SIZE)
+    corners = itertools.product(*map(range, (0, 0), PHONE_SIZE, USUAL_SIZE))
+    for corner, photo in zip(corners, itertools.cycle(photos)):
+        patchwork.paste(Image.open(io.BytesIO(photo)).resize(USUAL_SIZE), corner)
+    return as_jpeg(patchwork, quality=92, subsampling="4:2:0", restart_marker_rows=int(restarts))

@@ -1,0 +1,180 @@
+"""From a list of samples to a batch on the devices."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxops._src.augment.targets.collate import collate, collate_beside_images
+from jaxops._src.augment.targets.columns import Path
+from jaxops._src.augment.targets.shrink import fitted_sizes
+from jaxops._src.augment.targets.wrappers import Mask
+from jaxops._src.data.entries import (
+    Sample,
+    blanked,
+    check_sizes_of_files,
+    entries_of,
+    map_entries,
+    plain_columns,
+    with_files_read,
+)
+from jaxops._src.data.files import FILE_TYPES, in_threads
+from jaxops._src.data.images import OnKernels, Reading, WithPillow
+from jaxops._src.data.packing import decodes_on_kernels, log
+from jaxops._src.data.placement import Placement
+
+Batch = dict[Any, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """A loader's, checked."""
+
+    reading: Reading
+    batch_size: int | None
+    max_items: int | None
+    per_item: Any
+    skips: bool
+
+
+class BatchMaker:
+    """It is made in the user's thread, whose backend and x64 it keeps, and called in any."""
+
+    def __init__(self, options: Options, placement: Placement) -> None:
+        self._options, self._reading, self._placement = options, options.reading, placement
+        route = OnKernels if decodes_on_kernels(placement.replicas[0][0]) else WithPillow
+        self._images_of = route(options.reading, placement)
+        self._has_x64 = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
+
+    def __call__(self, given: Any) -> tuple[Any, Array]:
+        samples, rows = self._checked(given)
+        errors: dict[int, OSError] = {}
+        with jax.enable_x64(self._has_x64), jax.transfer_guard("allow"):
+            if all(issubclass(x, FILE_TYPES) for x in {type(x["image"]) for x in samples}):
+                placed, batch, sizes = self._of_files(samples, rows, errors)
+            else:
+                placed, (batch, sizes) = {}, self._of_arrays(samples, errors)
+            if adds_valid := self._options.skips or self._options.batch_size is not None:
+                batch["valid"] = _valid(batch.get("valid"), len(samples), errors)
+            if rows > len(samples):
+                batch, sizes = _with_rows(batch, rows), _padded(sizes, rows, 1)
+            batch, placed_sizes = self._on_devices(batch, sizes)
+        for row in sorted(errors):
+            log.warning("Loader: skipped a sample: %s", errors[row])
+        batch = {**placed, **batch}
+        return batch if isinstance(given[0], Mapping) or adds_valid else batch[
+            "image"
+        ], placed_sizes
+
+    def _checked(self, given: Any) -> tuple[list[Sample], int]:
+        """The samples as dicts, and how many rows this process's batch has."""
+        if not isinstance(given, list | tuple) or not given:
+            raise TypeError(
+                "Loader: each batch must be a list of at least one sample, as Grain gives with "
+                f"batch_fn=list and a DataLoader with collate_fn=list, got {given!r:.80}"
+            )
+        samples = [x if type(x) is dict or isinstance(x, Mapping) else {"image": x} for x in given]
+        for i, sample in enumerate(samples):
+            if "image" not in sample or isinstance(sample["image"], tuple):
+                raise ValueError(
+                    'Loader: a sample must be an image, a file, or a dict such as {"image": file, '
+                    f'"label": label}}, but sample {i} is {given[i]!r:.80}'
+                )
+        rows, shards = self._options.batch_size or len(samples), len(self._placement.replicas)
+        if len(samples) > rows:
+            raise ValueError(
+                f"Loader: batch_size is {rows}, but a batch has {len(samples)} samples"
+            )
+        if rows % shards:
+            raise ValueError(
+                f"Loader: this process's {shards} shards can't share a batch of {rows} equally. "
+                f"Make it a multiple of {shards}, and pass that as batch_size to pad a last batch."
+            )
+        return samples, rows
+
+    def _of_files(
+        self, samples: Sequence[Sample], rows: int, errors: dict[int, OSError]
+    ) -> tuple[Batch, Batch, np.ndarray]:
+        """The entry "image" on the devices, and the others and the sizes on the host."""
+        options, columns = self._options, plain_columns(samples)
+        read = samples if columns is not None else self._read(samples, errors, leaves_images=True)
+        files = [None if i in errors else x["image"] for i, x in enumerate(samples)]
+        padded, source_sizes, more = self._images_of(files + [None] * (rows - len(files)))
+        errors |= more
+        self._check(errors)
+        source_sizes, size = source_sizes[: len(samples)], self._reading.size
+        if columns is not None:
+            columns.setdefault("source_size", source_sizes)
+            return {"image": padded}, columns, fitted_sizes(source_sizes, size)
+        for i, own_size in enumerate(source_sizes.tolist()):
+            if i not in errors:
+                check_sizes_of_files(samples[i], read[i], tuple(own_size), i)
+        read = blanked(read, errors, self._reading.mode)
+        others = collate_beside_images(
+            read, source_sizes, size, options.max_items, options.per_item
+        )
+        return {"image": padded}, *others
+
+    def _of_arrays(
+        self, samples: Sequence[Sample], errors: dict[int, OSError]
+    ) -> tuple[Batch, np.ndarray]:
+        options, read = self._options, self._read(samples, errors, leaves_images=False)
+        read = blanked(read, errors, self._reading.mode)
+        return collate(read, self._reading.size, options.max_items, per_item=options.per_item)
+
+    def _read(
+        self, samples: Sequence[Sample], errors: dict[int, OSError], leaves_images: bool
+    ) -> list[Sample]:
+        results = in_threads(
+            lambda row: with_files_read(samples[row], row, self._reading, leaves_images),
+            range(len(samples)),
+            self._reading.threads,
+        )
+        errors |= {row: error for row, (_, error) in enumerate(results) if error}
+        self._check(errors)
+        return [sample for sample, _ in results]
+
+    def _check(self, errors: Mapping[int, OSError]) -> None:
+        if errors and not self._options.skips:
+            error = errors[min(errors)]
+            error.add_note('To go on without such files, give Loader on_error="skip".')
+            raise error
+
+    def _on_devices(self, batch: Batch, sizes: np.ndarray) -> tuple[Batch, Array]:
+        arrays = {path: x for path, x in entries_of(batch).items() if not isinstance(x, list)}
+        placed, placed_sizes = self._placement.put((list(arrays.values()), sizes))
+        by_path = dict(zip(arrays, placed, strict=True))
+        return map_entries(lambda path, listed: by_path.get(path, listed), batch), placed_sizes
+
+
+def _valid(own: Any, count: int, errors: Mapping[int, OSError]) -> np.ndarray:
+    valid = np.ones(count, bool)
+    valid[list(errors)] = False
+    if own is not None and (getattr(own, "shape", None), getattr(own, "dtype", None)) != (
+        (count,),
+        bool,
+    ):
+        raise ValueError(
+            'Loader: with batch_size or on_error="skip" a batch gains "valid", so the samples may '
+            f"have only a bool of that name. Rename theirs, which stacks to {own!r:.80}"
+        )
+    return valid if own is None else valid & own
+
+
+def _padded(array: np.ndarray, rows: int, fill: Any) -> np.ndarray:
+    return np.concatenate(
+        [array, np.full_like(array, fill, shape=(rows - len(array), *array.shape[1:]))]
+    )
+
+
+def _with_rows(batch: Batch, rows: int) -> Batch:
+    def pad(path: Path, entry: Any) -> Any:
+        if isinstance(entry, list):
+            return entry + [None] * (rows - len(entry))
+        fill = entry.fill if isinstance(entry, Mask) else path == ("source_size",)
+        return jax.tree.map(lambda array: _padded(array, rows, fill), entry)
+
+    return map_entries(pad, batch)

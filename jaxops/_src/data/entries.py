@@ -1,0 +1,139 @@
+"""What a loader does on the host with the entries beside the images."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxops._src.augment.targets.columns import Path
+from jaxops._src.augment.targets.columns import name_of as name_of_entry
+from jaxops._src.augment.targets.strays import holds_wrappers
+from jaxops._src.augment.targets.wrappers import Boxes, Image, Keypoints, Mask, Video
+from jaxops._src.data.files import (
+    CHANNELS,
+    FILE_TYPES,
+    name_of,
+    pixels_of,
+    read_indices,
+    read_picture,
+)
+from jaxops._src.data.images import Reading
+
+Sample: TypeAlias = Mapping[Any, Any]
+
+
+def map_entries(function: Callable[[Path, Any], Any], value: Any, path: Path = ()) -> Any:
+    """As for `collate`, a list without wrappers is one entry."""
+    if isinstance(value, Mapping):
+        return {key: map_entries(function, x, (*path, key)) for key, x in value.items()}
+    if isinstance(value, list | tuple) and holds_wrappers(value):
+        mapped = (map_entries(function, x, (*path, i)) for i, x in enumerate(value))
+        return getattr(value, "_make", type(value))(mapped)
+    return function(path, value)
+
+
+def entries_of(value: Any) -> dict[Path, Any]:
+    entries: dict[Path, Any] = {}
+    map_entries(entries.__setitem__, value)
+    return entries
+
+
+def plain_columns(samples: Sequence[Sample]) -> dict[Any, Any] | None:
+    """What `collate` makes of the entries beside "image", if they are all numbers and strings.
+
+    For those, `collate` would take longer than a GPU takes to decode the batch.
+    """
+    keys = samples[0].keys()
+    if any(sample.keys() != keys for sample in samples):
+        return None
+    columns: dict[Any, Any] = {}
+    for key in (key for key in keys if key != "image"):
+        values = [sample[key] for sample in samples]
+        kind, *others = set(map(type, values))
+        if others or not issubclass(
+            kind, int | float | np.number | np.bool_ | str | bytes | os.PathLike
+        ):
+            return None
+        if (
+            issubclass(kind, int | np.integer)
+            and not -(2**31) <= min(values) <= max(values) < 2**31
+        ):
+            return None
+        columns[key] = values if issubclass(kind, FILE_TYPES) else np.array(values)
+    return columns
+
+
+def _is_of_file(entry: Any) -> bool:
+    return isinstance(entry, Mask | Image) and isinstance(entry.data, FILE_TYPES)
+
+
+def with_files_read(
+    sample: Sample, row: int, reading: Reading, leaves_image: bool
+) -> tuple[Sample, OSError | None]:
+    """And the first error. A file that fails stays a file."""
+    place, errors = f"sample {row}", []
+
+    def picture(file: Any) -> np.ndarray:
+        return pixels_of(read_picture(file, reading.mode, reading.upright, place))
+
+    def with_data(path: Path, entry: Any) -> Any:
+        try:
+            if path == ("image",) and isinstance(entry, FILE_TYPES) and not leaves_image:
+                return picture(entry)
+            if not _is_of_file(entry):
+                return entry
+            if isinstance(entry, Image) and entry.color:
+                return dataclasses.replace(entry, data=picture(entry.data))
+            data = read_indices(entry.data, reading.upright, place)
+        except OSError as error:
+            errors.append(error)
+            return entry
+        if isinstance(entry, Mask) and not 0 <= entry.fill <= 255:  # such as -1
+            data = data.astype(np.promote_types(data.dtype, np.min_scalar_type(entry.fill)))
+        return dataclasses.replace(entry, data=data)
+
+    return map_entries(with_data, sample), next(iter(errors), None)
+
+
+def check_sizes_of_files(given: Sample, read: Sample, size: tuple[int, ...], row: int) -> None:
+    """`collate` would notice too, but couldn't name the files."""
+    entries, place = entries_of(read), f"sample {row}"
+    for path, entry in entries_of(given).items():
+        if _is_of_file(entry) and (own := entries[path].data.shape[:2]) != size:
+            raise ValueError(
+                f"Loader: {name_of_entry(path)} must have its image's size, but "
+                f"{name_of(entry.data, place)} has {own} and {name_of(given['image'], place)} has "
+                f"{size}. If only one of them has an EXIF orientation, pass upright=False."
+            )
+
+
+def blanked(samples: Sequence[Sample], rows: Collection[int], mode: str) -> list[Sample]:
+    """Those rows' images and masks are one pixel, and their objects invalid. Labels stay."""
+    whole = next((entries_of(x) for i, x in enumerate(samples) if i not in rows), {})
+
+    def blank_pixel(path: Path, entry: Any) -> np.ndarray:
+        fill = entry.fill if isinstance(entry, Mask) else 0
+        for candidate in (entry, whole.get(path, "")):
+            data = candidate.data if isinstance(candidate, Mask | Image | Video) else candidate
+            if not isinstance(data, FILE_TYPES):
+                frames = (slice(None),) * isinstance(candidate, Video)
+                return np.full_like(np.asarray(data)[*frames, :1, :1], fill)
+        if isinstance(entry, Mask) or not getattr(entry, "color", True):
+            return np.full((1, 1), fill, np.promote_types(np.uint8, np.min_scalar_type(fill)))
+        return np.zeros((1, 1, CHANNELS[mode]), np.uint8)
+
+    def blank(path: Path, entry: Any) -> Any:
+        if isinstance(entry, Boxes | Keypoints):
+            data = np.zeros_like(entry.data)
+            field = "valid" if isinstance(entry, Boxes) else "visible"
+            flags = np.zeros(data.shape[:-1] if data.size else 0, bool)
+            flags = flags if (given := getattr(entry, field)) is None else np.zeros_like(given)
+            changes: dict[str, Any] = {"data": data, field: flags}
+            return dataclasses.replace(entry, **changes)
+        if isinstance(entry, Mask | Image | Video):
+            return dataclasses.replace(entry, data=blank_pixel(path, entry))
+        return blank_pixel(path, entry) if path == ("image",) else entry
+
+    return [map_entries(blank, x) if i in rows else x for i, x in enumerate(samples)]
