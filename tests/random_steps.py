@@ -61,7 +61,9 @@ class Steps:
     def color(self):
         random, knots = self.rng.random, self.one_of(2, 5, 256)
         steps = [
-            A.Normalize(-random(self.channels) / 4, 1.25 + random(self.channels)),  # within 0..1
+            A.Normalize(
+                -random(self.channels) / 4, 1.25 + 0.75 * random(self.channels)
+            ),  # within 0..1
             A.RandomSolarize(0.5),  # At any other threshold it would turn rounding into a jump.
             A.ToneCurve(knots_of(*self.one_of((), (1,), (self.channels,)), knots)),
         ]

@@ -103,7 +103,7 @@ def test_edited_parameters(backend, rng):
     params["steps"][0]["corner"] = np.int32([(4, 0)] * 4)
     expected = view.apply(params, images)
     params["steps"][0]["corner"] = np.int32([(2**31 - 1, -(2**31))] * 4)
-    np.testing.assert_array_equal(view.apply(params, images), expected)
+    np.testing.assert_array_equal(jax.jit(view.apply)(params, images), expected)
 
 
 def test_a_function_may_change_the_shape(backend, rng):
@@ -160,7 +160,8 @@ def test_steps_see_a_value_range_as_0_to_1(steps, dtype, expected, backend):
 def test_a_tone_curve_keeps_to_its_ends_and_a_colour_matrix_is_not_clipped(backend):
     image = np.float32([[[-3, 0.25, 0.5], [0.75, 1, 3]]])
     for knots in ([1, 0, 2], [[1, 0, 2]]):
-        got = A.Compose([A.ToneCurve(lambda key, knots=knots: knots)])(KEY, image / 2)
+        # Traced, since values that are known to be so far from 0..1 are refused.
+        got = jax.jit(A.Compose([A.ToneCurve(lambda key, knots=knots: knots)]))(KEY, image / 2)
         assert got.tolist() == [[[1, 0.75, 0.5], [0.25, 0, 2]]]
     matrix = A.ColorMatrix(lambda key: [(0, 2, 0, 0), (1, 0, 0, -1), (0, 0, 0, 7)])
     assert A.Compose([matrix])(KEY, image).tolist() == [[[0.5, -4, 7], [2, -0.25, 7]]]

@@ -92,5 +92,6 @@ def test_each_recipe_is_one_pass(name):
     for i, view in enumerate(views[:3]):
         sides = {"cifar": 32, "resnet_v2": 176, "segmentation": 480, "large_scale_jitter": 1024}
         side = {**sides, "detr": 1333}.get(name, 96 if i == 2 else 224)
-        (line,) = view.explain((3, 300, 400), sizes=True).splitlines()
+        *optional, line = view.explain((3, 300, 400), sizes=True).splitlines()
+        assert len(optional) == (name == "detr")  # Half its images lose detail in a first resize.
         assert f"bfloat16[3, {side}, {side}]" in line

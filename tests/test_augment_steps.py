@@ -39,6 +39,7 @@ STEPS = [
     A.MixUpOrCutMix(per_image=True),
     A.Normalize(MEAN, STD),
     A.Pad([1, 2], np.float32([0, 0.5, 1])),
+    A.Photometric(add_noise),
     A.RandAugment(np.int32(1)),
     A.RandomAdjustSharpness(2),
     A.RandomAffine(10, [0.1, 0.2], [1, 2], 5, "bilinear", None, [1, 2]),
@@ -116,10 +117,10 @@ def test_repr_has_a_step_on_each_line():
         "    RandomApply([",
         "        RandomChoice([",
         "            RandomGrayscale(p=0.1),",
-        "            Compose([], dtype=None, channel_axis=-1, value_range=None),",
+        "            Compose([], dtype=None, channel_axis=-1, value_range=None, mask_fill=None),",
         "        ], p=(1.0, 3.0)),",
         "    ], p=0.5),",
-        "], dtype=None, channel_axis=-1, value_range=None)",
+        "], dtype=None, channel_axis=-1, value_range=None, mask_fill=None)",
     ]
 
 

@@ -37,7 +37,11 @@ def test_every_tensor_is_sent_whatever_its_scale_and_nothing_is_lost(codec, rng)
     scales = [1e-20, 1e20, 1e-3, 1, 1e30, 1, 1e5, 0]
     params = [np.zeros(shape, np.float32) for shape in shapes]
     dp = gradients(optax.identity(), codec)
-    step, state, totals = jax.jit(dp.train_step(dot)), dp.init(params), [0] * len(shapes)
+
+    def loss(params, pulls):  # `dot` itself would overflow, and the steps be skipped.
+        return dot([x - jax.lax.stop_gradient(x) for x in params], pulls)
+
+    step, state, totals = jax.jit(dp.train_step(loss)), dp.init(params), [0] * len(shapes)
     for _ in range(150):
         pulls = [
             np.float32(rng.normal(k, k, (WORKERS, *s))) for s, k in zip(shapes, scales, strict=True)

@@ -169,10 +169,10 @@ def test_grayscale_changes_the_channels_within_a_pass(channels, count, channel_a
     check(view, images, params=on_every_branch(drawn(view, images), rng))
 
 
-def test_floats_on_0_to_255_are_warned_of():
+def test_floats_on_0_to_255_are_refused():
     image = np.full((4, 4, 3), 200, np.float32)
     for op in (jaxops.equalize, partial(jaxops.posterize, bits=3)):
-        with pytest.warns(UserWarning, match="divide them by 255"):
+        with pytest.raises(ValueError, match="span 200 to 200"):
             op(image)
-    with pytest.warns(UserWarning, match="RandomInvert: it works on 0..1"):
+    with pytest.raises(ValueError, match=r"RandomInvert: it takes floats to be on 0\.\.1"):
         A.Compose([A.RandomInvert()])(KEY, image)

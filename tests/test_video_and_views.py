@@ -49,7 +49,7 @@ SHARED = {
     "resized and warped": [CROP, A.RandomRotation(30, "bilinear")],
     "policy": [A.RandomCrop(12), A.RandAugment()],
     "sharpened": [CROP, A.RandomAdjustSharpness(2)],
-    "two passes": [CROP, add_noise, FLIP],
+    "two passes": [CROP, A.Photometric(add_noise), FLIP],
 }
 OF_JNP = [("resized", 3), ("two passes", 1)]
 

@@ -18,6 +18,7 @@ _Class = TypeVar("_Class", bound=type)
 
 
 _ZERO = Unstated(0)
+_STORED_ZERO = Unstated(0)
 _LATER_DEFAULTS = {"normalized": False}  # Programs exported before a field existed lack it.
 
 
@@ -51,11 +52,14 @@ def _pytree(*arrays: str) -> Any:
                 for name, value in fields
                 if not isinstance(value, Unstated) and _LATER_DEFAULTS.get(name) is not value
             }
+            if getattr(wrapper, "fill", None) is _STORED_ZERO:
+                return leaves, _StoredZeroFill('{"fill": 0}')
             # As text, a fill of NaN equals itself, and compiles only once.
             return leaves, json.dumps(stated)
 
         def unflatten(static: str, leaves: Any) -> Any:
-            return cls(*leaves, **json.loads(static))
+            is_stored_zero = isinstance(static, _StoredZeroFill)
+            return cls(*leaves, **{"fill": _STORED_ZERO} if is_stored_zero else json.loads(static))
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
         jax.export.register_pytree_node_serialization(
