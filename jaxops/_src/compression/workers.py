@@ -9,12 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import AxisType, Mesh, NamedSharding
 
 from jaxops._src.arguments import FLOAT_DTYPES
 from jaxops._src.compression.exchange import Link
 from jaxops._src.compression.message import MAX_ELEMENTS
 from jaxops._src.compression.trees import Tree, by_path
+
+# Before this, a `shard_map` over some axes of an explicit mesh gathers its arrays over the others.
+_GATHERS_EXPLICIT_AXES = jax.__version_info__ < (0, 11, 2)
 
 
 def _axes_of(entry: Any) -> tuple[str, ...]:
@@ -185,18 +188,38 @@ class Workers:
         self, function: Callable[..., Any], in_specs: Any, out_specs: Any
     ) -> Callable[..., Any]:
         """Runs `function` on each worker. Its first argument is the parameters, each one whole."""
-        # Unchecked, so that a loss or an optimiser needs no `pcast` in its loops and branches.
-        mapped = jax.shard_map(
-            lambda *args: function(*jax.tree.map(_remade_if_empty, args)),
-            mesh=self.mesh,
-            in_specs=in_specs,
-            out_specs=out_specs,
-            axis_names={self.axis} if self.is_sharded else set(self.mesh.axis_names),
-            check_vma=False,
-        )
+
+        def on_workers(function: Callable[..., Any], mesh: Any) -> Callable[..., Any]:
+            # Unchecked, so that a loss or an optimiser needs no `pcast` in its loops and branches.
+            return jax.shard_map(
+                lambda *args: function(*jax.tree.map(_remade_if_empty, args)),
+                mesh=mesh,
+                in_specs=in_specs,
+                out_specs=out_specs,
+                axis_names={self.axis} if self.is_sharded else set(self.mesh.axis_names),
+                check_vma=False,
+            )
+
+        mapped = on_workers(function, self.mesh)
+
+        def across_automatic_axes(*args: Any) -> Any:
+            inside = jax.tree.map(lambda x: _only(self._others, jax.typeof(x).sharding.spec), args)
+            explicit = jax.sharding.explicit_axes(function, axes=self._others, in_sharding=inside)
+            types = self.mesh.abstract_mesh.update_axis_types(
+                dict.fromkeys(self._others, AxisType.Auto)
+            )
+            mesh = Mesh(self.mesh.devices, self.mesh.axis_names, types.axis_types)
+            with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+                outside = jax.tree.map(lambda x: x.sharding.spec, jax.eval_shape(mapped, *args))
+                automatic = jax.sharding.auto_axes(
+                    on_workers(explicit, mesh), axes=self._others, out_sharding=outside
+                )
+                return automatic(*args)
 
         def call(params: Tree, *others: Any) -> Any:
-            results = mapped(*self._placed(params, (params, *others), in_specs))
+            would_gather = _GATHERS_EXPLICIT_AXES and self.is_sharded and not self.mesh.auto_axes
+            args = self._placed(params, (params, *others), in_specs)
+            results = (across_automatic_axes if would_gather else mapped)(*args)
             return self._placed(params, results, out_specs) if self.is_sharded else results
 
         return call
