@@ -140,7 +140,7 @@ def pillow(root: Path) -> None:
 
 
 # With how many cores, if not all.
-PARTS = {
+PARTS: dict[str, tuple[Callable[[Path], None], list[int | None]]] = {
     "loader": (loader, [FEW_CORES, None]),
     "dali": (dali, [None]),
     "vit": (vit, [None]),

@@ -35,6 +35,6 @@ def phone_photo(photos: Sequence[bytes], restarts: bool) -> bytes:
     """A patchwork of the photos, of a phone's size and sampling."""
     patchwork = Image.new("RGB", PHONE_SIZE)
     corners = itertools.product(*map(range, (0, 0), PHONE_SIZE, USUAL_SIZE))
-    for corner, photo in zip(corners, itertools.cycle(photos)):
-        patchwork.paste(Image.open(io.BytesIO(photo)).resize(USUAL_SIZE), corner)
+    for (x, y), photo in zip(corners, itertools.cycle(photos)):
+        patchwork.paste(Image.open(io.BytesIO(photo)).resize(USUAL_SIZE), (x, y))
     return as_jpeg(patchwork, quality=92, subsampling="4:2:0", restart_marker_rows=int(restarts))

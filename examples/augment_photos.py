@@ -1,43 +1,32 @@
 """Runs a published recipe on photos of unequal sizes, and saves the views as a contact sheet.
 
-Embedded colour profiles are ignored: a photo's values are taken as sRGB.
+Given files or folders, it also times the whole way from those files to the first view. Embedded
+colour profiles are ignored: a photo's values are taken as sRGB.
 """
 
 import argparse
 import itertools
-import struct
 import sys
-import timeit
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import skimage.data
-from PIL import ExifTags, Image
+from jax import Array
+from PIL import Image
 
 import jaxops
 from jaxops import augment as A
+from jaxops import data
 
 SAMPLE_PHOTOS = ["astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"]
-DEEP_GREY_WHITES = {"I": 65535, "F": 1}  # by the first letter of Pillow's mode
-# By EXIF orientation. `ImageOps.exif_transpose` also rewrites other tags, and fails on odd ones.
-TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-UNREADABLE = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
 SIDE = 224
 PADDED_SIDE = 512
 GAP = 4
 MOST_ROWS = 32
-GPU_BATCH = 256  # More than the sheet needs, so that the time is not all the cost of a call.
+WARM_UP_BATCHES, SECONDS = 8, 1
 
 
 def views_of(recipe: str) -> list[A.Compose]:
@@ -49,38 +38,16 @@ def views_of(recipe: str) -> list[A.Compose]:
     ]
 
 
-def read_photo(path: Path) -> np.ndarray:
-    """The photo, upright, as uint8 RGB on white."""
-    with path.open("rb") as file:  # Given a path, Pillow scrambles a turned, uncompressed TIFF.
-        photo: Image.Image = Image.open(file)
-        photo.load()  # This turns a TIFF upright, and drops its orientation.
-        orientation = photo.getexif().get(ExifTags.Base.Orientation)
-    if orientation in TO_UPRIGHT:
-        photo = photo.transpose(TO_UPRIGHT[orientation])
-    if white := DEEP_GREY_WHITES.get(photo.mode[0]):  # converting would clip these, not scale them
-        photo = Image.fromarray(np.uint8((np.asarray(photo) / white).clip(0, 1) * 255 + 0.5))
-    photo = photo.convert("RGBA")
-    photo.thumbnail((PADDED_SIDE, PADDED_SIDE))  # collate would, but all photos wait in memory
-    on_white = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo)
-    return np.asarray(on_white.convert("RGB"))
-
-
-def read_photos(paths: Sequence[Path]) -> list[np.ndarray]:
-    files = [
-        file
-        for path in paths
-        for file in (sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path])
-    ]
-    photos: list[np.ndarray] = []
-    for file in files:
-        if len(photos) == MOST_ROWS:
-            print(f"The sheet is full: it shows the first {MOST_ROWS} photos.", file=sys.stderr)
-            break
-        try:
-            photos.append(read_photo(file))
-        except UNREADABLE as error:
-            print(f"Skipped {file}: {error}", file=sys.stderr)
-    return photos
+def readable_files(paths: Sequence[Path], batch_size: int) -> list[Path]:
+    """Of the first few batches. The loader names the others on stderr."""
+    found = (sorted(path.rglob("[!.]*")) if path.is_dir() else [path] for path in paths)
+    files = (file for file in itertools.chain(*found) if not file.is_dir())
+    first = list(itertools.islice(files, max(4 * batch_size, 2 * MOST_ROWS)))
+    lists = [first[i : i + batch_size] for i in range(0, len(first), batch_size)]
+    loader = data.Loader(lists, PADDED_SIDE, batch_size=batch_size, on_error="skip")
+    return list(
+        itertools.compress(first, (ok for batch, _ in loader for ok in batch["valid"].tolist()))
+    )
 
 
 def contact_sheet(columns: Sequence[Sequence[np.ndarray]]) -> Image.Image:
@@ -96,13 +63,14 @@ def contact_sheet(columns: Sequence[Sequence[np.ndarray]]) -> Image.Image:
     return sheet
 
 
-def images_per_second(view: A.Compose, batch: np.ndarray, sizes: np.ndarray) -> float:
-    count = GPU_BATCH if jax.default_backend() == "gpu" else len(batch)
-    chosen, jitted = np.arange(count) % len(batch), jax.jit(view)
-    args = jax.random.key(0), jnp.asarray(batch)[chosen], jnp.asarray(sizes[chosen])
-    jitted(*args).block_until_ready()
-    calls, seconds = timeit.Timer(lambda: jitted(*args).block_until_ready()).autorange()
-    return calls * count / seconds
+def images_per_second(view: A.Compose, batches: Iterator[tuple[Array, Array]]) -> float:
+    jitted, key = jax.jit(view), jax.random.key(0)
+    for batch in itertools.islice(batches, WARM_UP_BATCHES):
+        jitted(key, *batch).block_until_ready()
+    start, count = time.perf_counter(), 0
+    while time.perf_counter() < start + SECONDS:
+        count += len(jitted(key, *next(batches)).block_until_ready())
+    return count / (time.perf_counter() - start)
 
 
 def main() -> None:
@@ -124,9 +92,17 @@ def main() -> None:
         parser.error(f"--variants must be from 1 to 64, got {options.variants}")
 
     samples = [Path(skimage.data.data_dir, name) for name in SAMPLE_PHOTOS]
-    if not (photos := read_photos(options.paths or samples)):
+    # On a GPU, a small batch's time is all the cost of the call.
+    batch_size = 256 if jax.default_backend() == "gpu" else 4
+    if not (files := readable_files(options.paths or samples, batch_size)):
         sys.exit("No photo could be read.")
-    batch, sizes = A.collate(photos, PADDED_SIDE)
+    if len(files) > MOST_ROWS:
+        print(f"The sheet is full: it shows the first {MOST_ROWS} photos.", file=sys.stderr)
+    ((batch, sizes),) = data.Loader([files[:MOST_ROWS]], PADDED_SIDE)
+    photos = [
+        x[:height, :width]
+        for x, (height, width) in zip(*jax.device_get((batch, sizes)), strict=True)
+    ]
     views = views_of(options.recipe)
     keys = jax.random.split(jax.random.key(options.seed % 2**32), options.variants)
     variants = [view(key, batch, sizes) for key, view in zip(keys, itertools.cycle(views))]
@@ -137,8 +113,15 @@ def main() -> None:
         sys.exit(f"Can't write {options.output}: {error}")
     backend = {"cuda": "cuda (jaxops's kernels)", "jnp": "jnp"}[jaxops.active_backend()]
     print(f"Backend: {backend}, on {jax.devices()[0].device_kind}")
-    rate = images_per_second(views[0], batch, sizes)
-    print(f"{rate:,.0f} images per second through {options.recipe}'s first view")
+    endless = itertools.cycle(files)
+    lists = (list(itertools.islice(endless, batch_size)) for _ in itertools.count())
+    batches = iter(data.Loader(lists, PADDED_SIDE))
+    if options.paths:
+        print(f"{images_per_second(views[0], batches):,.0f} images per second from the files")
+    resident = next(batches)
+    batches.close()
+    rate = images_per_second(views[0], itertools.repeat(resident))
+    print(f"{rate:,.0f} images per second through {options.recipe}'s first view alone")
     print(f"Wrote {options.output}: each row is a photo and {options.variants} variants")
 
 

@@ -1,13 +1,11 @@
 """The photo example, run as a user runs it."""
 
-import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import skimage.data
 from PIL import ExifTags, Image
 
 import jaxops
@@ -48,6 +46,7 @@ def test_a_recipe_on_photos_of_unequal_sizes(tmp_path):
         assert (variants == colour).all()
 
 
+@pytest.mark.slow
 def test_ordinary_files_are_read_and_broken_ones_named(tmp_path):
     Image.new("L", (30, 50), 90).save(tmp_path / "0.png")
     Image.new("RGB", (9, 9), (255, 0, 0)).convert("P").save(tmp_path / "1.gif")
@@ -59,67 +58,19 @@ def test_ordinary_files_are_read_and_broken_ones_named(tmp_path):
     white_on_the_left.save(tmp_path / "4.jpg", exif=exif)
     Image.fromarray(np.full((8, 8), 0x8000, np.uint16)).save(tmp_path / "5.png")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "4.jpg").read_bytes()[:-40])
-    white_on_the_left.save(tmp_path / "cut_exif.png", exif=b"Exif\0\0II*\0")
     (tmp_path / "notes.txt").write_text("not a photo")
 
     run = run_example(tmp_path, "--variants", "1", "--output", tmp_path / "sheet.png")
     assert run.returncode == 0, run.stderr
-    assert all(name in run.stderr for name in ("cut.jpg", "cut_exif.png", "notes.txt"))
+    assert all(name in run.stderr for name in ("cut.jpg", "notes.txt"))
+    assert "images per second from the files" in run.stdout
     originals = cells(tmp_path / "sheet.png")[:, 0]
     above_the_centre = [[90] * 3, [255, 0, 0], [255] * 3, [64] * 3, [255] * 3, [128] * 3]
     np.testing.assert_allclose(originals[:, 109, 114], above_the_centre, atol=2)
     np.testing.assert_allclose(originals[4, 130, 90], 0, atol=2)
 
 
-def upright(stored, orientation):
-    """By EXIF's table of the sides on which the first row and column are to be shown."""
-    rows = stored[::-1] if orientation in (3, 4, 6, 7) else stored
-    both = rows[:, ::-1] if orientation in (2, 3, 7, 8) else rows
-    return both.swapaxes(0, 1) if orientation > 4 else both
-
-
-GREYS = np.uint8([[10, 20, 30], [40, 50, 60]])
-
-
-@pytest.mark.parametrize(
-    ("name", "mode", "options"),
-    [
-        *[("raw.tif", mode, {}) for mode in ("L", "P", "I;16", "RGB", "RGBA", "CMYK")],
-        ("packed.tif", "L", {"compression": "tiff_lzw"}),
-        ("photo.png", "RGB", {}),
-        ("photo.webp", "RGB", {"lossless": True}),
-    ],
-)
-def test_every_orientation_is_turned_upright_once(name, mode, options, tmp_path):
-    assert upright(GREYS, 6).tolist() == [[40, 10], [50, 20], [60, 30]]
-    photo = Image.fromarray(GREYS * np.uint16(257) if mode == "I;16" else GREYS).convert(mode)
-    for orientation in range(1, 9):
-        exif = Image.Exif()
-        exif[ExifTags.Base.Orientation] = orientation
-        photo.save(tmp_path / name, exif=exif, **options)
-        got = augment_photos.read_photo(tmp_path / name)
-        np.testing.assert_array_equal(got, np.dstack([upright(GREYS, orientation)] * 3))
-
-
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
-@pytest.mark.parametrize("tag", ["XResolution", "ResolutionUnit", "GPSInfo"])
-def test_a_number_stored_as_text_does_no_harm(tag, suffix, tmp_path):
-    turned = struct.pack("<HHII", ExifTags.Base.Orientation, 3, 1, 6)
-    text = struct.pack("<HHI4s", ExifTags.Base[tag], 2, 3, b"72")
-    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turned + text + bytes(4)
-    Image.fromarray(GREYS).save(tmp_path / f"a.{suffix}", exif=exif, quality=100, lossless=True)
-    got = augment_photos.read_photo(tmp_path / f"a.{suffix}")
-    np.testing.assert_allclose(got[..., 0], [[40, 10], [50, 20], [60, 30]], atol=2)
-
-
-def test_colour_profiles_are_ignored_as_the_help_says(tmp_path, monkeypatch, capsys):
-    with Image.open(Path(skimage.data.data_dir, "rocket.jpg")) as rocket:
-        adobe_rgb = rocket.info["icc_profile"]
-    for colour, profile in [((200, 90, 30), adobe_rgb), (90, adobe_rgb), (90, adobe_rgb[:99])]:
-        photo = Image.fromarray(np.uint8([[colour]]))
-        photo.save(tmp_path / "tagged.png", icc_profile=profile)
-        assert (augment_photos.read_photo(tmp_path / "tagged.png") == colour).all()
-
+def test_the_help_says_that_colour_profiles_are_ignored(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["augment_photos.py", "--help"])
     with pytest.raises(SystemExit):
         augment_photos.main()

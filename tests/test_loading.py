@@ -1,4 +1,4 @@
-"""The page on loading, run as one script with each loader and real workers."""
+"""The page on loading and the README's opening, each run as one script on a folder of photos."""
 
 import os
 import re
@@ -10,27 +10,39 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support import need
+
 ROOT = Path(__file__).parents[1]
+CHECKS = """
+assert batch["mask"].data.shape == (1, 224, 224) and 3 in batch["mask"].data
+assert count_right(weights, *next(iter(validation))) == 16
+"""
 
 
-@pytest.mark.parametrize("loader", ["grain", "torch"])
-def test_a_folder_trains_a_sharded_step_that_compiles_once(loader, tmp_path, rng):
-    pytest.importorskip(loader)
+def run_blocks(page, folder, rng, then=""):
     for i, size in enumerate(rng.integers(20, 700, (50, 2)).tolist()):
         name, mode = ["red", "blue"][i % 2], ["RGB", "RGB", "CMYK"][i % 3]
-        (folder := tmp_path / "photos" / name).mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", size, name).convert(mode).save(folder / f"{i}.JPEG")
-    page = (ROOT / "docs/loading.md").read_text()
-    shared, *loaders, training = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
-    (own,) = (code for code in loaders if loader in code)
-    (tmp_path / "train.py").write_text("\n".join([shared, own, training]))
-
-    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "JAX_LOG_COMPILES": "1"}
+        (own := folder / "photos" / name).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", size, name).convert(mode).save(own / f"{i}.JPEG")
+    Image.new("RGB", (600, 400)).save(folder / "street.jpg")
+    Image.fromarray(np.full((400, 600), 3, np.uint8)).save(folder / "street.png")
+    blocks = re.findall(r"```py\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    settings = {"JAX_NUM_CPU_DEVICES": "4", "JAX_LOG_COMPILES": "1"}
     environment = {**os.environ, **settings, "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "train.py"]
-    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    (compiled,) = re.findall(r"Compiling jit\(train_step\).*", run.stderr)
-    assert "'batch': 4" in compiled
-    losses = np.float32(re.findall(r"loss (\S+)", run.stdout))
-    assert len(losses) == 3 and losses[-1] < losses[0] / 2
+    command = [sys.executable, "-c", "\n".join([*blocks, then])]
+    run = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr[-3000:]
+    return run
+
+
+@pytest.mark.slow
+def test_every_way_to_load_trains_a_step_that_compiles_once(tmp_path, rng):
+    need("torch")
+    run = run_blocks("docs/loading.md", tmp_path, rng, CHECKS)
+    assert "50 of 50 right" in run.stdout
+    assert len(re.findall(r"Compiling jit\((train_step|count_right)\)", run.stderr)) == 2
+
+
+@pytest.mark.slow
+def test_the_readme_opens_with_a_folder(tmp_path, rng):
+    run_blocks("README.md", tmp_path, rng, "assert batch['image'].shape == (50, 224, 224, 3)")
