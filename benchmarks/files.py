@@ -1,6 +1,6 @@
 """Images a second from JPEG files to an augmented batch and to a training step, beside DALI.
 
-The files are repeated, so they come from the page cache. Each part runs in a process of its own.
+The files are hard links to a few, so they come from the page cache. Each part runs in a process of its own.
 """
 
 import argparse
@@ -29,6 +29,7 @@ from jaxops import augment as A
 from jaxops import data
 
 BATCH, FEW_CORES, WARM_UP = 256, 4, 10
+LINKS = 2**16  # Grain shuffles a smaller data set more slowly, in proportion.
 VIEW = A.recipes.imagenet_train(224, dtype=jnp.bfloat16)
 DALI_SETTINGS = list(itertools.product((0.65, 0.9, 1.0), (False, True)))
 
@@ -120,8 +121,7 @@ def vit(root: Path) -> None:
         )
 
 
-def _beside_pillow(name: str, files: list[bytes]) -> None:
-    batch = list(itertools.islice(itertools.cycle(files), BATCH))
+def _beside_pillow(name: str, batch: list[bytes]) -> None:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         decoded = partial(pool.map, lambda x: np.asarray(Image.open(io.BytesIO(x)).convert("RGB")))
         alone = rate_of(lambda: len(list(decoded(batch))), 2, 1)
@@ -130,7 +130,7 @@ def _beside_pillow(name: str, files: list[bytes]) -> None:
 
 
 def pillow(root: Path) -> None:
-    files = photo_files(root)
+    files = [x["image"].read_bytes() for x in itertools.islice(data.ImageFolder(root), BATCH)]
     pictures = (Image.open(io.BytesIO(file)) for file in files)
     _beside_pillow(
         "progressive files", [as_jpeg(x, progressive=True, quality="keep") for x in pictures]
@@ -160,8 +160,10 @@ def main() -> None:
     cores, spawn = sorted(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as root:
         (folder := Path(root, "photos")).mkdir()
-        for i, file in enumerate(photo_files(options.photos)):
+        for i, file in enumerate(files := photo_files(options.photos)):
             (folder / f"{i}.jpg").write_bytes(file)
+        for i in range(len(files), LINKS):
+            os.link(folder / f"{i % len(files)}.jpg", folder / f"{i}.jpg")
         for part, counts in map(PARTS.__getitem__, options.parts):
             for count in counts:
                 print(f"On {len(cores[:count])} cores:", flush=True)

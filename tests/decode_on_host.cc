@@ -30,12 +30,14 @@ int main(int count, char** paths) {
     pack_files(sources, {true, kMostPixels}, too_few.data(), too_few.size(), &header);
     if (header.kind != kJpeg) continue;
     words = std::vector<uint32_t>(header.words);
-    pack_files({{Source::kPath, paths[i]}}, {true, kMostPixels}, words.data(), words.size(),
+    pack_files({{Source::kPath, paths[i]}}, {true, kMostPixels, 2}, words.data(), words.size(),
                &header);
     ++packed, decoded += decodes(header, words, i % 2 ? 3 : 1);
     for (int round = 0; round < 4; ++round) {
       for (int k = 0; k < 20; ++k) words[random() % words.size()] ^= 1u << random() % 32;
-      if (round % 2) reinterpret_cast<uint32_t*>(&header)[random() % kHeaderWords] ^= 1u << random() % (round == 1 ? 4 : 32);
+      if (round % 2)
+        reinterpret_cast<uint32_t*>(&header)[random() % kHeaderWords] ^=
+            1u << random() % (round == 1 ? 4 : 32);
       decodes(header, words, 3);
     }
   }

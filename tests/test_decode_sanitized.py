@@ -15,7 +15,18 @@ KERNELS = TESTS.parent / "xla_kernels"
 def test_no_bytes_take_the_host_out_of_bounds(tmp_path, rng):
     sources = [TESTS / "decode_on_host.cc", *KERNELS.glob("kernels/jpeg/*.cc")]
     checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    build = ["c++", "-std=c++17", "-O1", *checks, "-I", KERNELS, *sources, "-o", "decode"]
+    build = [
+        "c++",
+        "-std=c++17",
+        "-O1",
+        "-pthread",
+        *checks,
+        "-I",
+        KERNELS,
+        *sources,
+        "-o",
+        "decode",
+    ]
     subprocess.run(build, cwd=tmp_path, check=True)
     whole = [random_jpeg(rng, 120) for _ in range(100)]
     whole += [saved(photo(rng, 9, 9), xmp=b'<a tiff:Orientation="6"/>', icc_profile=b"icc")] * 10

@@ -14,7 +14,7 @@ from tests.support import need
 
 ROOT = Path(__file__).parents[1]
 CHECKS = """
-assert batch["mask"].data.shape == (1, 224, 224) and 3 in batch["mask"].data
+assert batch["mask"].data.shape == (1, 224, 224) and (batch["mask"].data == 3).any()
 assert count_right(weights, *next(iter(validation))) == 16
 """
 

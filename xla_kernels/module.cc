@@ -24,7 +24,7 @@ template <class T, class Shape>
 using HostArray = nb::ndarray<T, Shape, nb::c_contig, nb::device::cpu>;
 
 // A file is a path as str, its contents as bytes, or anything else to leave it to Pillow.
-int64_t pack_jpegs(nb::list files, bool upright, int64_t most_pixels,
+int64_t pack_jpegs(nb::list files, bool upright, int64_t most_pixels, int threads,
                    HostArray<uint32_t, nb::ndim<1>> words,
                    HostArray<int32_t, nb::shape<-1, jpeg::kHeaderWords>> headers) {
   jaxops::require(headers.shape(0) == files.size(), "a header for each file");
@@ -42,7 +42,7 @@ int64_t pack_jpegs(nb::list files, bool upright, int64_t most_pixels,
               {bytes.c_str(), bytes.size()}};
   }
   const nb::gil_scoped_release released;
-  return jpeg::pack_files(sources, {upright, most_pixels}, words.data(), words.size(),
+  return jpeg::pack_files(sources, {upright, most_pixels, threads}, words.data(), words.size(),
                           reinterpret_cast<jpeg::Header*>(headers.data()));
 }
 

@@ -16,6 +16,7 @@ from jaxops._src.data.placement import Placement
 from jaxops._src.data.upload import Uploader
 
 _ALIGNMENT = 64  # A CPU device takes such an array without a copy.
+_FILES_FOR_THREAD, _MOST_THREADS = 8, 4  # for packing one shard, beside other batches
 
 
 class Read(NamedTuple):
@@ -134,7 +135,10 @@ class _Shard:
 
     def _packed(self, words: np.ndarray) -> np.ndarray | None:
         """The headers, or None if the words are too few."""
-        headers, begin = pack_jpegs(self._jpegs, self._reading.upright, words)
+        threads = min(
+            self._reading.threads // 2, len(self._jpegs) // _FILES_FOR_THREAD, _MOST_THREADS
+        )
+        headers, begin = pack_jpegs(self._jpegs, self._reading.upright, words, threads)
         self._leave_to_pillow(np.flatnonzero(Header.of(headers).kind == UNREADABLE))
         needed = begin + sum(words_for(read.pixels) for read in self._reads.values())
         self._uploader.note_need(needed)

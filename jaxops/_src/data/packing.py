@@ -27,6 +27,7 @@ from jaxops._src.data.files import (
     pixels_of,
     read_picture,
 )
+from jaxops._src.data.folder import ImagePath
 from jaxops._src.data.packed import (
     JPEG,
     MAX_FILE_SIDE,
@@ -93,17 +94,24 @@ def decodes_on_kernels(device: Any) -> bool:
     return lowers_to_kernel("jaxops_decode", chosen_backend(), on_cuda=on_cuda)
 
 
-def pack_jpegs(files: Sequence[Any], upright: bool, words: np.ndarray) -> tuple[np.ndarray, int]:
+def pack_jpegs(
+    files: Sequence[Any], upright: bool, words: np.ndarray, threads: int = 1
+) -> tuple[np.ndarray, int]:
     """The headers, and how many words the records need. Those are written only if they fit.
 
     A file that is left to Pillow is marked unreadable, and so is None.
     """
     headers = new_headers(len(files))
-    texts = [
-        x if x is None or type(x) is bytes else os.fsdecode(x) if is_path(x) else bytes(x)
-        for x in files
-    ]
-    return headers, loaded_kernels().pack_jpegs(texts, upright, pixel_limit(), words, headers)
+    plain = [x if type(x) is bytes or x is None else _path_or_bytes(x) for x in files]
+    return headers, loaded_kernels().pack_jpegs(
+        plain, upright, pixel_limit(), threads, words, headers
+    )
+
+
+def _path_or_bytes(file: Any) -> str | bytes:
+    if type(file) is ImagePath:  # For each of a batch's files, asking what it is takes too long.
+        return file.__fspath__()
+    return os.fsdecode(file) if is_path(file) else bytes(file)
 
 
 def jpeg_record(contents: bytes, upright: bool) -> tuple[np.ndarray, np.ndarray] | None:

@@ -1,8 +1,10 @@
 """Makes a source's batches ahead of their consumer, in threads, and keeps their order."""
 
+import atexit
 import collections
 import copy
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
@@ -35,6 +37,7 @@ class ReadAhead:
         self._changed = threading.Condition()
         self._is_wanted = self._is_reading = self._has_ended = False
         self._readers: list[threading.Thread] = []
+        _all.add(self)
 
     def take(self) -> Pending | None:
         """The next batch once it is done, or None at the end. An interrupt loses none."""
@@ -103,3 +106,13 @@ class ReadAhead:
             failed: Future[Any] = Future()
             failed.set_exception(error)
             return Pending(failed, None)
+
+
+_all: weakref.WeakSet[ReadAhead] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    """Python aborts if it ends while a daemon thread is in C++, as in Grain's shuffle."""
+    for each in list(_all):
+        each.stop(patience=2)

@@ -12,11 +12,12 @@ namespace jaxops::jpeg {
 struct PackOptions {
   bool upright;
   int64_t most_pixels;
+  int threads = 1;
 };
 
-// Makes a file's header, and its record if that fits `room` words. Returns false for a file that is
-// left to Pillow: any that is not a plain baseline JPEG in every respect.
-bool pack_file(std::string_view file, const PackOptions& options, uint32_t* record, int64_t room,
+// Makes a file's header, and its record at the start of `record`, which only ever grows. Returns
+// false for a file that is left to Pillow: any that is not a plain baseline JPEG in every respect.
+bool pack_file(std::string_view file, const PackOptions& options, std::vector<uint32_t>& record,
                Header& header);
 
 struct Source {
@@ -24,7 +25,7 @@ struct Source {
   std::string_view text;  // A path ends in a zero.
 };
 
-// Packs records one after the other, and returns the words that they need. If that is more than
+// Packs records in any order, and returns the words that they need. If that is more than
 // `capacity`, the headers still say which files are left to Pillow: those that are kUnreadable.
 int64_t pack_files(const std::vector<Source>& sources, const PackOptions& options, uint32_t* words,
                    int64_t capacity, Header* headers);

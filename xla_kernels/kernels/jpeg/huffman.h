@@ -62,9 +62,14 @@ struct alignas(16) Lookup {
     is_for_dc = is_dc;
   }
 
+  // For a longer code it gives a symbol of no bits.
+  JAXOPS_ANYWHERE Symbol find_short(uint32_t window) const {
+    return {of_short_codes[window >> (32 - kShortBits)]};
+  }
+
   JAXOPS_ANYWHERE Symbol find(uint32_t window) const {
-    const uint32_t found = of_short_codes[window >> (32 - kShortBits)];
-    if (__builtin_expect(found != 0, 1)) return {found};
+    if (const Symbol found = find_short(window); __builtin_expect(found.packed != 0, 1))
+      return found;
     int longer = 0;
     JAXOPS_UNROLL
     for (const int end : ends) longer += int(window >> 16) >= end;
@@ -132,9 +137,18 @@ class Bits {
 // could never tell where an MCU starts, and needn't.
 struct Cycle {
   JAXOPS_ANYWHERE Cycle(const Header& header, const Blocks& blocks)
-      : luma(blocks.luma_in_mcu), length(header.has_one_code ? 1 : blocks.in_mcu) {}
+      : length(header.has_one_code ? 1 : blocks.in_mcu),
+        chroma(((1 << length) - 1) >> blocks.luma_in_mcu << blocks.luma_in_mcu) {
+    for (int filled = length; filled < 64; filled *= 2) chroma |= chroma << filled;
+  }
 
-  int luma, length;
+  // Moves 32 bits of `chroma` on by a block. Every length divides 24.
+  JAXOPS_ANYWHERE static uint32_t turned(uint32_t chroma) {
+    return (uint64_t{chroma >> 8} << 32 | chroma) >> 1;
+  }
+
+  int length;
+  uint64_t chroma;  // a bit for each turn
 };
 
 // Where a decoder is between two symbols.
@@ -153,27 +167,37 @@ struct State {
   int turn;   // in the cycle
 };
 
+// A branch takes a GPU longer than a symbol does, so symbols are skipped in groups without any.
+constexpr int kSymbolsInGroup = 6;
+
 // Skips the symbols that start before the bit `end`, and returns how many blocks they finished.
-// `may_start(finished, bit)` is asked before each block.
-template <class Words, class MayStart>
+// `goes_on(ends_block, finished, bit)` is asked after each symbol.
+template <class Words, class GoesOn>
 JAXOPS_ANYWHERE int skip_symbols(Words words, const Lookup* lookups, Cycle cycle, State& state,
-                                 int end, MayStart may_start) {
+                                 int end, GoesOn goes_on) {
   Bits bits(words, state.bit);
-  int place = state.place, turn = state.turn, finished = 0;
-  const Lookup* for_ac = lookups + (turn < cycle.luma ? 1 : 3);
-  const Lookup* lookup = for_ac - (place == 0);
+  int place = state.place, finished = 0;
+  uint32_t chroma = cycle.chroma >> state.turn;
+  const Lookup* for_ac = lookups + 1 + 2 * (chroma & 1);
   while (bits.at < end) {
-    if (place == 0 && !may_start(finished, bits.at)) break;
-    const Symbol symbol = lookup->find(bits.window());
-    bits.drop(symbol.bits());
-    place += symbol.advance(), lookup = for_ac;
-    if (place >= 64) {
-      place = 0, ++finished;
-      turn = turn + 1 < cycle.length ? turn + 1 : 0;
-      for_ac = lookups + (turn < cycle.luma ? 1 : 3), lookup = for_ac - 1;
+    const Lookup* lookup = for_ac - (place == 0);
+    Symbol symbol = lookup->find(bits.window());
+    JAXOPS_UNROLL
+    for (int i = 0; i < kSymbolsInGroup; ++i) {
+      // From a long code on, or from the end, the rest of the group does nothing.
+      if (i > 0)
+        symbol = symbol.packed && bits.at < end ? lookup->find_short(bits.window()) : Symbol{0};
+      bits.drop(symbol.bits());
+      place += symbol.advance();
+      const bool ends_block = place >= 64;
+      lookup = ends_block ? lookups + (chroma & 2) : for_ac;
+      for_ac = ends_block ? lookup + 1 : for_ac;
+      chroma = ends_block ? Cycle::turned(chroma) : chroma;
+      place = ends_block ? 0 : place, finished += ends_block;
+      end = goes_on(ends_block, finished, bits.at) ? end : 0;
     }
   }
-  state = {bits.at, place, turn};
+  state = {bits.at, place, (state.turn + finished) % cycle.length};
   return finished;
 }
 
@@ -186,18 +210,20 @@ struct Stretch {
   int block_limit;  // one past its interval's last
 };
 
-// Calls `note(block, bit)` for each block that starts in the stretch. Returns how many it finished,
-// or -1 if the interval has too few bits. What follows an interval's last block is ignored.
+// Calls `note(block, bit)` for each block that starts in the stretch or at its end. Returns how
+// many it finished, or -1 if the interval has too few bits. What follows an interval's last block
+// is ignored.
 template <class Words, class Note>
 JAXOPS_ANYWHERE int locate_blocks(Words words, const Lookup* lookups, Cycle cycle, State& state,
                                   const Stretch& stretch, Note note) {
   if (!is_within(stretch.first_block, 0, stretch.block_limit - 1)) return 0;
   const int left = stretch.block_limit - stretch.first_block;
-  const int finished =
-      skip_symbols(words, lookups, cycle, state, stretch.end, [&](int done, int bit) {
-        if (done < left) note(stretch.first_block + done, bit);
-        return done < left;
-      });
+  if (state.place == 0) note(stretch.first_block, state.bit);
+  const auto goes_on = [&](bool ends_block, int done, int bit) {
+    if (ends_block && done < left) note(stretch.first_block + done, bit);
+    return done < left;
+  };
+  const int finished = skip_symbols(words, lookups, cycle, state, stretch.end, goes_on);
   return (finished == left ? state.bit > stretch.reach : stretch.ends_interval) ? -1 : finished;
 }
 

@@ -9,7 +9,6 @@ namespace jaxops::jpeg {
 namespace {
 
 constexpr int kFileThreads = 1024;
-constexpr uint16_t kNoState = 0xffff;
 
 __device__ bool opens_interval(const Plan& plan, int piece) {
   const Piece* pieces = pieces_of(plan.header, plan.record);
@@ -25,7 +24,7 @@ __device__ int start_byte(const Plan& plan, int piece) {
 template <class Words>
 __device__ __forceinline__ int count_blocks(Words words, const Lookup* lookups, Cycle cycle,
                                             State& state, int end) {
-  return skip_symbols(words, lookups, cycle, state, end, [](int, int) { return true; });
+  return skip_symbols(words, lookups, cycle, state, end, [](bool, int, int) { return true; });
 }
 
 // A chunk in shared memory. A slot holds a piece, and bits are counted from the chunk's first word.
@@ -62,49 +61,81 @@ struct Chunk {
   int first_piece, first_bit;
 };
 
+// What a piece gave from the last few states that it started in. A state that is slow to fall into
+// step often meets the track of another guess, and then follows that without decoding.
+class Outcomes {
+  static constexpr int kKept = 4;
+
+ public:
+  __device__ __forceinline__ void add(int start, uint32_t outcome) {
+#pragma unroll
+    for (int i = kKept - 1; i > 0; --i)
+      starts_[i] = starts_[i - 1], outcomes_[i] = outcomes_[i - 1];
+    starts_[0] = start + 1, outcomes_[0] = outcome;
+  }
+
+  __device__ __forceinline__ bool recall(int start, uint32_t& outcome) const {
+    bool is_known = false;
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) {
+      if (starts_[i] == start + 1) outcome = outcomes_[i], is_known = true;
+    }
+    return is_known;
+  }
+
+ private:
+  int starts_[kKept] = {};  // plus one
+  uint32_t outcomes_[kKept] = {};
+};
+
 __global__ void __launch_bounds__(kChunkThreads)
     synchronize_kernel(const __grid_constant__ Batch batch) {
   __shared__ Work work;
   __shared__ Chunk chunk;
-  __shared__ uint16_t states[kChunkThreads + 1], counts[kChunkThreads];
-  // The slots to decode again. They go to the first threads, so that few warps run.
-  __shared__ uint8_t stale[kChunkThreads];
-  __shared__ int stale_count;
-  while (work.take(batch, kChunks)) {
+  // Of the slot before: the state that it ends in, and above that how many blocks it finishes.
+  __shared__ uint32_t outcomes[kChunkThreads + 1];
+  // The slots to decode, each above its state. They go to the first threads, so that few warps run.
+  __shared__ uint32_t stale[kChunkThreads];
+  __shared__ unsigned ever_stale;
+  const int slot = threadIdx.x;
+  if (slot == 0) ever_stale = 0;
+  for (unsigned ever_decoded = 0; work.take(batch, kChunks);) {
     const Plan& plan = work.plan;
     const Cycle cycle(plan.header, plan.blocks);
+    outcomes[slot + 1] = 0;
+    if (slot == 0) outcomes[0] = 0;
     chunk.load(batch, work);
-    int slot = threadIdx.x;
-    states[slot] = counts[slot] = 0;
-    if (slot == 0) states[kChunkThreads] = kNoState;
-    // No later piece depends on an interval's last.
-    for (bool runs = !chunk.opens[slot + 1];;) {
-      uint16_t next = 0;
-      if (runs) {
-        State state = State::unpacked(states[slot], chunk.begin(slot));
-        counts[slot] = count_blocks(&chunk.words[0], chunk.lookups, cycle, state, chunk.end(slot));
-        next = state.packed(chunk.end(slot));
+    const bool matters = !chunk.opens[slot + 1];  // No later piece depends on an interval's last.
+    Outcomes known;
+    uint16_t start = 0;
+    for (bool is_stale = matters;;) {
+      if (is_stale) stale[atomicAdd(&ever_stale, 1) - ever_decoded] = slot << 16 | start;
+      const int count = __syncthreads_count(is_stale);
+      if (count == 0) break;
+      ever_decoded += count;
+      if (threadIdx.x < count) {
+        const int other = stale[threadIdx.x] >> 16, end = chunk.end(other);
+        State state = State::unpacked(stale[threadIdx.x], chunk.begin(other));
+        const int finished = count_blocks(&chunk.words[0], chunk.lookups, cycle, state, end);
+        outcomes[other + 1] = state.packed(end) | finished << 16;
       }
       __syncthreads();
-      if (threadIdx.x == 0) stale_count = 0;
-      __syncthreads();
-      if (runs && states[slot + 1] != next) {
-        states[slot + 1] = next;
-        if (slot + 1 < kChunkThreads && !chunk.opens[slot + 2])
-          stale[atomicAdd(&stale_count, 1)] = slot + 1;
-      }
-      __syncthreads();
-      if (stale_count == 0) break;
-      runs = threadIdx.x < stale_count;
-      if (runs) slot = stale[threadIdx.x];
+      if (is_stale) known.add(start, outcomes[slot + 1]), is_stale = false;
+      bool is_recalled;
+      do {
+        const uint16_t handed = outcomes[slot];
+        __syncthreads();
+        is_recalled = handed != start && known.recall(handed, outcomes[slot + 1]);
+        if (handed != start) start = handed, is_stale = matters && !is_recalled;
+      } while (__syncthreads_or(is_recalled));
     }
-    const int piece = chunk.first_piece + threadIdx.x,
-              next_chunk = chunk.first_piece + kChunkThreads;
-    if (threadIdx.x >= kLeadPieces && piece < plan.header.pieces) {
-      plan.piece_states()[piece] = states[threadIdx.x] | counts[threadIdx.x] << 16;
+    const int piece = chunk.first_piece + slot;
+    if (slot >= kLeadPieces && piece < plan.header.pieces) {
+      plan.piece_states()[piece] = start | (outcomes[slot + 1] & 0xffff0000);
     }
-    if (threadIdx.x == 0 && next_chunk < plan.header.pieces)
-      plan.piece_blocks()[next_chunk] = states[kChunkThreads];
+    if (slot == kChunkThreads - 1 && piece + 1 < plan.header.pieces) {
+      plan.piece_blocks()[piece + 1] = uint16_t(outcomes[slot + 1]);
+    }
   }
 }
 

@@ -6,6 +6,10 @@
 
 #include "kernels/jpeg/host.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace jaxops::jpeg {
 namespace {
 
@@ -193,16 +197,33 @@ class Segments {
   std::optional<int> adobe_transform_;
 };
 
-// Copies the scan's bits as far as `room` bytes go, and cuts them into pieces. Returns false unless
+// Copies up to the first 0xff and returns its place, or npos. It may write as many bytes as it has.
+size_t copy_through_ff(Bytes bytes, uint8_t* target) {
+  size_t at = 0;
+#ifdef __SSE2__  // Runs are short, so two calls for each take twice as long.
+  for (; at + 32 <= bytes.size(); at += 32) {
+    uint32_t found = 0;
+    for (const int half : {0, 16}) {
+      const __m128i part = _mm_loadu_si128(reinterpret_cast<const __m128i*>(&bytes[at + half]));
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(target + at + half), part);
+      found |= uint32_t(_mm_movemask_epi8(_mm_cmpeq_epi8(part, _mm_set1_epi8(-1)))) << half;
+    }
+    if (found) return at + __builtin_ctz(found);
+  }
+#endif
+  const size_t found = bytes.find('\xff', at);
+  if (found != bytes.npos) std::memcpy(target + at, bytes.data() + at, found + 1 - at);
+  return found;
+}
+
+// Copies the scan's bits to a stream of its size, and cuts them into pieces. Returns false unless
 // the scan has that many intervals, and the image ends with it.
-bool unstuff(Bytes scan, int intervals, uint8_t* stream, size_t room, std::vector<Piece>& pieces) {
+bool unstuff(Bytes scan, int intervals, uint8_t* stream, std::vector<Piece>& pieces) {
   size_t size = 0, interval_start = 0;
   for (int interval = 0;;) {
-    const size_t found = scan.find('\xff');
+    const size_t found = copy_through_ff(scan, stream + size);
     if (found == scan.npos || found + 1 == scan.size()) return false;
     const bool is_stuffed = scan[found + 1] == 0;
-    if (size + found + is_stuffed <= room)
-      std::memcpy(stream + size, scan.data(), found + is_stuffed);
     size += found + is_stuffed;
     const size_t marker_at = is_stuffed ? found + 1 : scan.find_first_not_of('\xff', found);
     if (marker_at == scan.npos) return false;
@@ -211,10 +232,8 @@ bool unstuff(Bytes scan, int intervals, uint8_t* stream, size_t room, std::vecto
     if (is_stuffed) continue;
 
     const bool is_last = interval + 1 == intervals;
-    if (marker != (is_last ? kEnd : kFirstRestart + interval % 8) || size == interval_start ||
-        size > 4 * size_t{kMaxStreamWords}) {
+    if (marker != (is_last ? kEnd : kFirstRestart + interval % 8) || size == interval_start)
       return false;
-    }
     for (size_t at = interval_start; at < size; at += kPieceBytes)
       pieces.push_back({int32_t(at), interval});
     interval_start = size, ++interval;
@@ -224,7 +243,7 @@ bool unstuff(Bytes scan, int intervals, uint8_t* stream, size_t room, std::vecto
 
 }  // namespace
 
-bool pack_file(Bytes file, const PackOptions& options, uint32_t* record, int64_t room,
+bool pack_file(Bytes file, const PackOptions& options, std::vector<uint32_t>& record,
                Header& header) {
   Segments segments;
   if (!segments.read(file)) return false;
@@ -238,22 +257,24 @@ bool pack_file(Bytes file, const PackOptions& options, uint32_t* record, int64_t
   const Blocks blocks(header);
   if (header.interval_mcus == 0) header.interval_mcus = blocks.mcus;
 
+  const Bytes scan = segments.scan.substr(0, 4 * size_t{kMaxStreamWords});
+  const auto make_room = [&](size_t words) { record.resize(std::max(words, record.size())); };
+  make_room(scan.size() / 4 + 1);
   std::vector<Piece> pieces;
-  pieces.reserve(segments.scan.size() / kPieceBytes + 2);
-  auto* bytes = reinterpret_cast<uint8_t*>(record);
+  pieces.reserve(scan.size() / kPieceBytes + 2);
   const int intervals = (blocks.mcus - 1) / header.interval_mcus + 1;
-  if (!unstuff(segments.scan, intervals, bytes, 4 * room, pieces)) return false;
+  if (!unstuff(scan, intervals, reinterpret_cast<uint8_t*>(record.data()), pieces)) return false;
   const int size = pieces.back().start;
   if (4 * int64_t{size} < blocks.count) return false;  // A block takes two bits or more.
   header.stream_words = (size + 3) / 4, header.pieces = pieces.size() - 1;
-  header.words = record_words(header);
-  if (header.words > room) return true;
+  make_room(header.words = record_words(header));
 
-  std::fill(bytes + size, bytes + 4 * header.stream_words, 0);
-  std::memcpy(record + header.stream_words, pieces.data(), pieces.size() * sizeof(Piece));
-  std::memcpy(record + header.stream_words + pieces.size() * kPieceWords, &segments.tables,
+  uint32_t* words = record.data();
+  std::memset(reinterpret_cast<uint8_t*>(words) + size, 0, 4 * header.stream_words - size);
+  std::memcpy(words + header.stream_words, pieces.data(), pieces.size() * sizeof(Piece));
+  std::memcpy(words + header.stream_words + pieces.size() * kPieceWords, &segments.tables,
               sizeof(Tables));
-  std::fill(record + filled_words(header), record + header.words, 0);
+  std::fill(words + filled_words(header), words + header.words, 0);
   return true;
 }
 

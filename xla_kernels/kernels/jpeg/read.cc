@@ -1,9 +1,11 @@
-// Reads files, and packs them one after the other.
+// Reads files, and packs them, in several threads.
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 #include <memory>
 
 #include "kernels/jpeg/host.h"
@@ -11,7 +13,7 @@
 namespace jaxops::jpeg {
 namespace {
 
-// One buffer serves all files, so it stays in the cache.
+// One buffer serves all of a thread's files, so it stays in the cache.
 class Reader {
  public:
   // Empty on any failure. Pillow then meets the same one, and names it.
@@ -40,18 +42,29 @@ class Reader {
 
 int64_t pack_files(const std::vector<Source>& sources, const PackOptions& options, uint32_t* words,
                    int64_t capacity, Header* headers) {
-  Reader reader;
-  int64_t needed = 0;
-  for (const auto& [kind, text] : sources) {
-    const std::string_view file = kind == Source::kPath ? reader.read(text.data()) : text;
-    const int64_t begin = std::min(needed, capacity);
-    Header& header = *headers++;
-    if (pack_file(file, options, words + begin, capacity - begin, header)) {
-      header.begin = begin, needed += header.words;
-    } else {
-      header = {};
+  std::atomic<size_t> next = 0;
+  std::atomic<int64_t> needed = 0;
+  const auto pack_until_done = [&] {
+    Reader reader;
+    std::vector<uint32_t> record;
+    for (size_t i; (i = next++) < sources.size();) {
+      const auto& [kind, text] = sources[i];
+      Header& header = headers[i];
+      if (!pack_file(kind == Source::kPath ? reader.read(text.data()) : text, options, record,
+                     header)) {
+        header = {};
+      } else if (const int64_t begin = needed.fetch_add(header.words);
+                 begin + header.words <= capacity) {
+        header.begin = begin;
+        std::copy_n(record.data(), header.words, words + begin);
+      }
     }
-  }
+  };
+  std::vector<std::future<void>> helpers;
+  for (int i = 1; i < options.threads; ++i)
+    helpers.push_back(std::async(std::launch::async, pack_until_done));
+  pack_until_done();
+  for (auto& helper : helpers) helper.get();
   return needed;
 }
 
