@@ -1,6 +1,6 @@
 """Images a second from JPEG files to an augmented batch and to a training step, beside DALI.
 
-The files are hard links to a few, so they come from the page cache. Each part runs in a process of its own.
+The files are hard links to a few, so they come from the page cache. Each part has its own process.
 """
 
 import argparse
