@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 from jax import Array
 
-from benchmarks.photos import phone_photo, photo_files
+from benchmarks.photos import phone_photo, phone_photo_on_white, photo_files, repeating_pattern
 from benchmarks.row import Row
 from jaxops import data
 
@@ -35,3 +35,7 @@ def rows(shrink: int, folder: Path | None) -> Iterator[Row]:
     for restarts, words in [(True, "with"), (False, "without")]:
         name = f"photos of 12 megapixels, {words} restart markers"
         yield _row(name, 32 // shrink, partial(_phone_photos, folder, restarts))
+    name = "photos of 12 megapixels on white"
+    yield _row(name, 32 // shrink, lambda: [phone_photo_on_white(photo_files(folder)[0])])
+    name = "pattern of 12 megapixels that repeats exactly"
+    yield _row(name, 1, lambda: [repeating_pattern(photo_files(folder)[0])])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 USUAL_SIZE, PHONE_SIZE = (500, 375), (4032, 3024)
@@ -29,6 +30,21 @@ def photo_files(folder: Path | None) -> list[bytes]:
         Image.fromarray(x()) for x in (data.astronaut, data.chelsea, data.coffee, data.rocket)
     )
     return [as_jpeg(x.resize(USUAL_SIZE), quality=96, subsampling="4:4:4") for x in pictures]
+
+
+def phone_photo_on_white(photo: bytes) -> bytes:
+    """Flat and periodic stretches are the worst for a decoder that starts in the middle."""
+    canvas, (width, height) = Image.new("RGB", PHONE_SIZE, "white"), PHONE_SIZE
+    canvas.paste(
+        Image.open(io.BytesIO(photo)).resize((width // 2, height // 2)), (width // 4, height // 4)
+    )
+    return as_jpeg(canvas, quality=92, subsampling="4:2:0")
+
+
+def repeating_pattern(photo: bytes) -> bytes:
+    patch = Image.open(io.BytesIO(photo)).convert("RGB").resize((16, 16))
+    pixels = np.tile(np.asarray(patch), (PHONE_SIZE[1] // 16, PHONE_SIZE[0] // 16, 1))
+    return as_jpeg(Image.fromarray(pixels), quality=92, subsampling="4:2:0")
 
 
 def phone_photo(photos: Sequence[bytes], restarts: bool) -> bytes:

@@ -6,6 +6,7 @@ colour profiles are ignored: a photo's values are taken as sRGB.
 
 import argparse
 import itertools
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -38,10 +39,16 @@ def views_of(recipe: str) -> list[A.Compose]:
     ]
 
 
+def photos_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        yield from (file for file in files if file.suffix.lower() in Image.registered_extensions())
+
+
 def readable_files(paths: Sequence[Path], batch_size: int) -> list[Path]:
     """Of the first few batches. The loader names the others on stderr."""
-    found = (sorted(path.rglob("[!.]*")) if path.is_dir() else [path] for path in paths)
-    files = (file for file in itertools.chain(*found) if not file.is_dir())
+    files = itertools.chain(*(photos_in(path) if path.is_dir() else [path] for path in paths))
     first = list(itertools.islice(files, max(4 * batch_size, 2 * MOST_ROWS)))
     lists = [first[i : i + batch_size] for i in range(0, len(first), batch_size)]
     loader = data.Loader(lists, PADDED_SIDE, batch_size=batch_size, on_error="skip")

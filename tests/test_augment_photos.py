@@ -62,7 +62,7 @@ def test_ordinary_files_are_read_and_broken_ones_named(tmp_path):
 
     run = run_example(tmp_path, "--variants", "1", "--output", tmp_path / "sheet.png")
     assert run.returncode == 0, run.stderr
-    assert all(name in run.stderr for name in ("cut.jpg", "notes.txt"))
+    assert "cut.jpg" in run.stderr and "notes.txt" not in run.stderr
     assert "images per second from the files" in run.stdout
     originals = cells(tmp_path / "sheet.png")[:, 0]
     above_the_centre = [[90] * 3, [255, 0, 0], [255] * 3, [64] * 3, [255] * 3, [128] * 3]

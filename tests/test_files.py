@@ -120,6 +120,8 @@ def test_image_folder(tmp_path):
         ".git/d.png",
         "ant/e.txt",
         "top.jpg",
+        "__MACOSX/ant/a.jpg",
+        "ant/features.h5",
         "bee/f.pdf",
     ]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

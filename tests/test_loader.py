@@ -1,6 +1,7 @@
 """Loader: its batches against collate, its errors, its state and its threads."""
 
 import gc
+import io
 import itertools
 import subprocess
 import sys
@@ -68,6 +69,22 @@ def test_bare_files_and_arrays_among_files(decoder, rng):
     pixels = [by_pillow(x) for x in files]
     assert_holds(*first(files), pixels)
     assert_holds(*first([files[0], pixels[1], Image.fromarray(pixels[2])]), pixels)
+
+
+def test_hugging_faces_samples_follow_the_options(decoder, tmp_path, rng):
+    pixels = photo(rng, 30, 40)
+    files = [
+        jpeg(pixels, "grey"),
+        jpeg(pixels, orientation=6),
+        saved(Image.new("RGBA", (3, 2)), "PNG"),
+    ]
+    (tmp_path / "0.jpg").write_bytes(files[0])
+    undecoded = [{"bytes": None, "path": str(tmp_path / "0.jpg")}]
+    undecoded += [{"bytes": x, "path": "a name"} for x in (*files[1:], files[1][:-9])]
+    opened = [Image.open(io.BytesIO(x)) for x in (*files, files[1][:-9])]
+    for images in (undecoded, opened):
+        batch, sizes = first([{"image": x} for x in images], on_error="skip")
+        assert_holds(batch["image"], sizes, [*map(data.read_image, files), BLACK_PIXEL])
 
 
 def detection(rng, height, width, count, orientation=1):
@@ -181,6 +198,8 @@ def test_a_bad_file_raises_in_its_turn_and_later_batches_follow(decoder, tmp_pat
         ([], {}, TypeError, "at least one sample"),
         ([(FILE, 3)], {}, ValueError, "a dict such as"),
         ([{"photo": FILE}], {}, ValueError, "a dict such as"),
+        ([io.BytesIO(FILE)], {}, ValueError, "a file's bytes"),
+        ([{"image": FILE, "mask": "a.png"}], {}, ValueError, "Wrap it in Mask"),
         ([FILE] * 3, {"batch_size": 2}, ValueError, "batch_size is 2"),
         ([{"image": FILE, "id": 2**40}], {}, ValueError, "another number"),
         ([{"image": FILE, "id": 2}, {"image": FILE}], {}, ValueError, "only one of samples"),
@@ -302,6 +321,31 @@ def test_it_runs_a_bounded_way_ahead_and_its_state_counts_what_it_yielded(prefet
     batches.set_state({"next": 1})
     assert batches.get_state() == {"next": 1} and labels(batches, 2) == [1, 2]
     assert not hasattr(iter(data.Loader([], 8)), "get_state")
+
+
+def test_a_generator_loses_no_batch_between_loops():
+    loader = data.Loader(([{"image": FILE, "label": i}] for i in range(9)), 8)
+    assert [labels(loader, n) for n in (1, 3, 99, 1)] == [[0], [1, 2, 3], [4, 5, 6, 7, 8], []]
+
+
+def test_an_earlier_loop_takes_nothing_from_an_iterator_that_is_reset():
+    class Persistent:
+        iterator = Counting()
+
+        def __iter__(self):
+            self.iterator.set_state({"next": 0})
+            return self.iterator
+
+    loader = data.Loader(Persistent(), 8)
+    assert [labels(loader, 3) for _ in range(20)] == [[0, 1, 2]] * 20
+
+
+def test_another_thread_may_close_it():
+    for delay in np.linspace(0, 0.02, 10):
+        batches = iter(data.Loader(Counting(), 8))
+        threading.Timer(delay, batches.close).start()
+        seen = labels(batches, None)
+        assert seen == list(range(len(seen)))
 
 
 def test_grain_resumes_in_another_loader():

@@ -140,7 +140,7 @@ class Op:
         self, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any
     ) -> Any:
         platforms = ctx.platforms or ctx.module_context.platforms
-        if ctx.jaxpr_eqn_ctx is not None and ctx.jaxpr_eqn_ctx.compute_type == "device_host":
+        if _is_for_the_host(ctx.jaxpr_eqn_ctx):
             platforms = ("cpu",)
         if "cuda" in platforms and len(platforms) > 1:
             return mlir.lower_fun(self._cached.bind)(ctx, *operands, **params)
@@ -160,6 +160,12 @@ class Op:
             if not (backend == "auto" and _is_better_fused(call, ctx, operands[0])):
                 return custom_call(ctx, target, operands, params["batch_rank"], call)
         return lower_examples(self._reference, ctx, operands, **params)
+
+
+def _is_for_the_host(context: Any) -> bool:
+    """Whether it is under `compute_on`. From 0.12 on, JAX keeps that among other settings."""
+    settings = getattr(context, "compute_type", None), *getattr(context, "configs", ())
+    return "device_host" in settings
 
 
 def _is_better_fused(call: KernelCall, ctx: mlir.LoweringRuleContext, operand: Any) -> bool:

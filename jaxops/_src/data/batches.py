@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jaxops._src.augment.targets.shrink import fitted_sizes
 from jaxops._src.augment.targets.wrappers import Mask
 from jaxops._src.data.entries import (
     Sample,
+    as_samples,
     blanked,
     check_sizes_of_files,
     entries_of,
@@ -21,7 +23,7 @@ from jaxops._src.data.entries import (
     plain_columns,
     with_files_read,
 )
-from jaxops._src.data.files import FILE_TYPES, in_threads
+from jaxops._src.data.files import FILE_TYPES
 from jaxops._src.data.images import OnKernels, Reading, WithPillow
 from jaxops._src.data.packing import decodes_on_kernels, log
 from jaxops._src.data.placement import Placement
@@ -49,14 +51,15 @@ class BatchMaker:
         self._images_of = route(options.reading, placement)
         self._has_x64 = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
 
-    def __call__(self, given: Any) -> tuple[Any, Array]:
-        samples, rows = self._checked(given)
+    def __call__(self, given: Any, pool: Executor) -> tuple[Any, Array]:
+        samples = as_samples(given)
+        rows = self._rows_for(len(samples))
         errors: dict[int, OSError] = {}
         with jax.enable_x64(self._has_x64), jax.transfer_guard("allow"):
             if all(issubclass(x, FILE_TYPES) for x in {type(x["image"]) for x in samples}):
-                placed, batch, sizes = self._of_files(samples, rows, errors)
+                placed, batch, sizes = self._of_files(samples, rows, errors, pool)
             else:
-                placed, (batch, sizes) = {}, self._of_arrays(samples, errors)
+                placed, (batch, sizes) = {}, self._of_arrays(samples, errors, pool)
             if adds_valid := self._options.skips or self._options.batch_size is not None:
                 batch["valid"] = _valid(batch.get("valid"), len(samples), errors)
             if rows > len(samples):
@@ -64,45 +67,33 @@ class BatchMaker:
             batch, placed_sizes = self._on_devices(batch, sizes)
         for row in sorted(errors):
             log.warning("Loader: skipped a sample: %s", errors[row])
-        batch = {**placed, **batch}
-        return batch if isinstance(given[0], Mapping) or adds_valid else batch[
-            "image"
-        ], placed_sizes
+        batch, is_dict = {**placed, **batch}, isinstance(given[0], Mapping) or adds_valid
+        return batch if is_dict else batch["image"], placed_sizes
 
-    def _checked(self, given: Any) -> tuple[list[Sample], int]:
-        """The samples as dicts, and how many rows this process's batch has."""
-        if not isinstance(given, list | tuple) or not given:
-            raise TypeError(
-                "Loader: each batch must be a list of at least one sample, as Grain gives with "
-                f"batch_fn=list and a DataLoader with collate_fn=list, got {given!r:.80}"
-            )
-        samples = [x if type(x) is dict or isinstance(x, Mapping) else {"image": x} for x in given]
-        for i, sample in enumerate(samples):
-            if "image" not in sample or isinstance(sample["image"], tuple):
-                raise ValueError(
-                    'Loader: a sample must be an image, a file, or a dict such as {"image": file, '
-                    f'"label": label}}, but sample {i} is {given[i]!r:.80}'
-                )
-        rows, shards = self._options.batch_size or len(samples), len(self._placement.replicas)
-        if len(samples) > rows:
-            raise ValueError(
-                f"Loader: batch_size is {rows}, but a batch has {len(samples)} samples"
-            )
+    def _rows_for(self, count: int) -> int:
+        """How many this process's batch has."""
+        rows, shards = self._options.batch_size or count, len(self._placement.replicas)
+        if count > rows:
+            raise ValueError(f"Loader: batch_size is {rows}, but a batch has {count} samples")
         if rows % shards:
             raise ValueError(
                 f"Loader: this process's {shards} shards can't share a batch of {rows} equally. "
                 f"Make it a multiple of {shards}, and pass that as batch_size to pad a last batch."
             )
-        return samples, rows
+        return rows
 
     def _of_files(
-        self, samples: Sequence[Sample], rows: int, errors: dict[int, OSError]
+        self, samples: Sequence[Sample], rows: int, errors: dict[int, OSError], pool: Executor
     ) -> tuple[Batch, Batch, np.ndarray]:
         """The entry "image" on the devices, and the others and the sizes on the host."""
         options, columns = self._options, plain_columns(samples)
-        read = samples if columns is not None else self._read(samples, errors, leaves_images=True)
+        read = (
+            samples
+            if columns is not None
+            else self._read(samples, errors, pool, leaves_images=True)
+        )
         files = [None if i in errors else x["image"] for i, x in enumerate(samples)]
-        padded, source_sizes, more = self._images_of(files + [None] * (rows - len(files)))
+        padded, source_sizes, more = self._images_of(files + [None] * (rows - len(files)), pool)
         errors |= more
         self._check(errors)
         source_sizes, size = source_sizes[: len(samples)], self._reading.size
@@ -119,20 +110,23 @@ class BatchMaker:
         return {"image": padded}, *others
 
     def _of_arrays(
-        self, samples: Sequence[Sample], errors: dict[int, OSError]
+        self, samples: Sequence[Sample], errors: dict[int, OSError], pool: Executor
     ) -> tuple[Batch, np.ndarray]:
-        options, read = self._options, self._read(samples, errors, leaves_images=False)
+        options, read = self._options, self._read(samples, errors, pool, leaves_images=False)
         read = blanked(read, errors, self._reading.mode)
         return collate(read, self._reading.size, options.max_items, per_item=options.per_item)
 
     def _read(
-        self, samples: Sequence[Sample], errors: dict[int, OSError], leaves_images: bool
+        self,
+        samples: Sequence[Sample],
+        errors: dict[int, OSError],
+        pool: Executor,
+        leaves_images: bool,
     ) -> list[Sample]:
-        results = in_threads(
-            lambda row: with_files_read(samples[row], row, self._reading, leaves_images),
-            range(len(samples)),
-            self._reading.threads,
-        )
+        def read(row: int) -> tuple[Sample, OSError | None]:
+            return with_files_read(samples[row], row, self._reading, leaves_images)
+
+        results = list(pool.map(read, range(len(samples))))
         errors |= {row: error for row, (_, error) in enumerate(results) if error}
         self._check(errors)
         return [sample for sample, _ in results]

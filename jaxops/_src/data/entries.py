@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import PIL.Image
 
 from jaxops._src.augment.targets.columns import Path
 from jaxops._src.augment.targets.columns import name_of as name_of_entry
-from jaxops._src.augment.targets.strays import holds_wrappers
+from jaxops._src.augment.targets.strays import holds_wrappers, left_behind
 from jaxops._src.augment.targets.wrappers import Boxes, Image, Keypoints, Mask, Video
 from jaxops._src.data.files import (
     CHANNELS,
@@ -22,6 +23,30 @@ from jaxops._src.data.files import (
 from jaxops._src.data.images import Reading
 
 Sample: TypeAlias = Mapping[Any, Any]
+_UNREAD = (*FILE_TYPES, PIL.Image.Image)
+
+
+def as_samples(given: Any) -> list[Sample]:
+    """A source's list, checked, as dicts."""
+    if not isinstance(given, list | tuple) or not given:
+        raise TypeError(
+            "Loader: each batch must be a list of at least one sample, as Grain gives with "
+            f"batch_fn=list and a DataLoader with collate_fn=list, got {given!r:.80}"
+        )
+    samples = [x if type(x) is dict or isinstance(x, Mapping) else {"image": x} for x in given]
+    if isinstance(samples[0].get("mask"), FILE_TYPES):
+        raise left_behind("Loader", "'mask'", "Mask")
+    if all(issubclass(x, _UNREAD) for x in {type(x.get("image")) for x in samples}):
+        return samples
+    for i, image in enumerate(x.get("image") for x in samples):
+        if isinstance(image, Mapping) and image.keys() == {"bytes", "path"}:  # Hugging Face's
+            samples[i] = {**samples[i], "image": image["bytes"] or image["path"] or b""}
+        elif not isinstance(image, (*_UNREAD, Image, Video)) and getattr(image, "ndim", 0) < 2:
+            raise ValueError(
+                "Loader: a sample must be a path, a file's bytes, an array, a Pillow image, or a "
+                f'dict such as {{"image": path, "label": 3}}, but sample {i} is {given[i]!r:.80}'
+            )
+    return samples
 
 
 def map_entries(function: Callable[[Path, Any], Any], value: Any, path: Path = ()) -> Any:
@@ -80,7 +105,7 @@ def with_files_read(
 
     def with_data(path: Path, entry: Any) -> Any:
         try:
-            if path == ("image",) and isinstance(entry, FILE_TYPES) and not leaves_image:
+            if path == ("image",) and isinstance(entry, _UNREAD) and not leaves_image:
                 return picture(entry)
             if not _is_of_file(entry):
                 return entry
@@ -117,7 +142,7 @@ def blanked(samples: Sequence[Sample], rows: Collection[int], mode: str) -> list
         fill = entry.fill if isinstance(entry, Mask) else 0
         for candidate in (entry, whole.get(path, "")):
             data = candidate.data if isinstance(candidate, Mask | Image | Video) else candidate
-            if not isinstance(data, FILE_TYPES):
+            if not isinstance(data, _UNREAD):
                 frames = (slice(None),) * isinstance(candidate, Video)
                 return np.full_like(np.asarray(data)[*frames, :1, :1], fill)
         if isinstance(entry, Mask) or not getattr(entry, "color", True):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import struct
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
@@ -27,6 +28,8 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+# A Pillow image that is in two batches must not be loaded by two threads at once.
+_LOCKS = [threading.Lock() for _ in range(257)]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -73,6 +76,8 @@ def is_path(file: File) -> bool:
 
 def name_of(file: Any, place: str = "") -> str:
     """`place` says where bytes are, such as "sample 3"."""
+    if isinstance(file, Image.Image):
+        return f"{place} ({getattr(file, 'filename', '') or 'a Pillow image'})"
     return os.fsdecode(file) if is_path(file) else f"{place or 'the file'} ({len(file)} bytes)"
 
 
@@ -80,7 +85,9 @@ def pixels_of(picture: Image.Image) -> np.ndarray:
     return np.asarray(picture).reshape(picture.height, picture.width, -1)
 
 
-def read_picture(file: File, mode: str, upright: bool, place: str = "") -> Image.Image:
+def read_picture(
+    file: File | Image.Image, mode: str, upright: bool, place: str = ""
+) -> Image.Image:
     with _opened(file, place) as picture:
         turn = _loaded(picture, upright)
         return turn(in_mode(picture, mode))
@@ -103,10 +110,13 @@ def pixel_limit() -> int:
 
 @contextlib.contextmanager
 def _opened(file: Any, place: str) -> Iterator[Image.Image]:
-    # Given a path, Pillow scrambles a turned, uncompressed TIFF.
-    with open(file, "rb") if is_path(file) else io.BytesIO(file) as stream:
+    with contextlib.ExitStack() as stack:
+        # Given a path, Pillow scrambles a turned, uncompressed TIFF.
+        stream: Any = stack.enter_context(open(file, "rb")) if is_path(file) else None
+        if is_open := isinstance(file, Image.Image):
+            stack.enter_context(_LOCKS[id(file) % len(_LOCKS)])
         try:
-            picture = Image.open(stream)
+            picture = file if is_open else Image.open(stream or io.BytesIO(file))
             if picture.height * picture.width > pixel_limit():
                 raise Image.DecompressionBombError(
                     f"it has {picture.height} x {picture.width} pixels"

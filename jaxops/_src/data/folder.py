@@ -8,6 +8,9 @@ from typing import Any
 
 from PIL import Image
 
+_OF_SYSTEMS = ("__MACOSX", "@eaDir")  # Finder hides the first, and a Synology the second.
+_WITHOUT_PIXELS = ("BUFR", "GRIB", "HDF5", "MPEG")  # Pillow reads only their headers.
+
 
 class ImagePath(type(Path())):  # type: ignore[misc]
     """A path that keeps its text. Parsing it takes longer than decoding the photo on a GPU."""
@@ -61,12 +64,15 @@ class ImageFolder:
 
 def _extensions() -> set[str]:
     formats = Image.registered_extensions()
-    return {extension for extension, name in formats.items() if name in Image.OPEN or name == "MPO"}
+    opened = {*Image.OPEN, "MPO"}.difference(_WITHOUT_PIXELS)
+    # An iPhone's photos need a plugin. Without it they fail by name, and are not silently left out.
+    return {extension for extension, name in formats.items() if name in opened} | {".heic"}
 
 
 def _visible(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        return sorted((x for x in entries if not x.name.startswith(".")), key=lambda x: x.name)
+        visible = (x for x in entries if not x.name.startswith(".") and x.name not in _OF_SYSTEMS)
+        return sorted(visible, key=lambda x: x.name)
 
 
 def _files_in(folder: str, extensions: set[str], above: set[str]) -> Iterator[str]:

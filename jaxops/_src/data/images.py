@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from jax import Array
 from PIL import Image
 
 from jaxops._src.augment.targets.shrink import fitted_sizes
-from jaxops._src.data.files import CHANNELS, File, in_threads, pixels_of, read_picture
+from jaxops._src.data.files import CHANNELS, File, in_threads, pixels_of, read_picture, usable_cores
 from jaxops._src.data.packed import JPEG, UNREADABLE, Header, put_pixels, words_for
 from jaxops._src.data.packing import pack_jpegs
 from jaxops._src.data.placement import Placement
@@ -42,7 +43,6 @@ class Reading:
     size: tuple[int, int]
     mode: str
     upright: bool
-    threads: int
 
     def with_pillow(self, file: File, row: int) -> Read | OSError:
         try:
@@ -62,7 +62,7 @@ class WithPillow:
     def __init__(self, reading: Reading, placement: Placement) -> None:
         self._reading, self._placement = reading, placement
 
-    def __call__(self, files: Sequence[File | None]) -> Images:
+    def __call__(self, files: Sequence[File | None], pool: Executor) -> Images:
         padded = _aligned_zeros((len(files), *self._reading.size, CHANNELS[self._reading.mode]))
         source_sizes, errors = np.ones((len(files), 2), np.int32), {}
 
@@ -75,7 +75,7 @@ class WithPillow:
                 height, width, _ = read.pixels.shape
                 padded[row, :height, :width], source_sizes[row] = read
 
-        in_threads(place, range(len(files)), self._reading.threads)
+        list(pool.map(place, range(len(files))))
         return Images(self._placement.put(padded), source_sizes, errors)
 
 
@@ -92,10 +92,10 @@ class OnKernels:
         options = reading.size, CHANNELS[reading.mode], placement.is_committed
         self._uploaders = [Uploader(devices[0], *options) for devices in placement.replicas]
 
-    def __call__(self, files: Sequence[File | None]) -> Images:
+    def __call__(self, files: Sequence[File | None], pool: Executor) -> Images:
         each = len(files) // len(self._uploaders)
         shards = [
-            _Shard(self._reading, uploader, files[i * each : (i + 1) * each], i * each)
+            _Shard(self._reading, pool, uploader, files[i * each : (i + 1) * each], i * each)
             for i, uploader in enumerate(self._uploaders)
         ]
         if len(shards) == 1:
@@ -109,10 +109,16 @@ class OnKernels:
 
 class _Shard:
     def __init__(
-        self, reading: Reading, uploader: Uploader, files: Sequence[File | None], first_row: int
+        self,
+        reading: Reading,
+        pool: Executor,
+        uploader: Uploader,
+        files: Sequence[File | None],
+        first_row: int,
     ) -> None:
         self._reading, self._uploader, self._first_row = reading, uploader, first_row
-        self._jpegs: list[Any] = list(files)  # None for those that Pillow has had
+        self._pool = pool
+        self._jpegs: list[Any] = list(files)  # None for blank rows, and once Pillow has had a file
         self._reads: dict[int, Read] = {}
         self.errors: dict[int, OSError] = {}
 
@@ -121,7 +127,7 @@ class _Shard:
         while True:
             with self._uploader.buffer() as buffer:
                 if (headers := self._packed(buffer.words)) is None:
-                    continue
+                    continue  # with a larger buffer
                 images, ok = self._uploader.decoded(buffer, headers)
             header = Header.of(headers)
             if not len(irregular := np.flatnonzero((header.kind == JPEG) & ~ok)):
@@ -135,9 +141,7 @@ class _Shard:
 
     def _packed(self, words: np.ndarray) -> np.ndarray | None:
         """The headers, or None if the words are too few."""
-        threads = min(
-            self._reading.threads // 2, len(self._jpegs) // _FILES_FOR_THREAD, _MOST_THREADS
-        )
+        threads = min(usable_cores() // 2, len(self._jpegs) // _FILES_FOR_THREAD, _MOST_THREADS)
         headers, begin = pack_jpegs(self._jpegs, self._reading.upright, words, threads)
         self._leave_to_pillow(np.flatnonzero(Header.of(headers).kind == UNREADABLE))
         needed = begin + sum(words_for(read.pixels) for read in self._reads.values())
@@ -151,7 +155,7 @@ class _Shard:
 
     def _leave_to_pillow(self, indices: Iterable[Any]) -> None:
         if left := [int(i) for i in indices if self._jpegs[i] is not None]:
-            in_threads(self._read, left, self._reading.threads)
+            list(self._pool.map(self._read, left))
 
     def _read(self, index: int) -> None:
         row = self._first_row + index

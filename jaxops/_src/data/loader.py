@@ -10,15 +10,15 @@ from jax import Array
 from jaxops._src.arguments import one_of
 from jaxops._src.augment.steps.checks import whole_number
 from jaxops._src.data.batches import BatchMaker, Options
-from jaxops._src.data.files import FILE_TYPES, check_mode, usable_cores
+from jaxops._src.data.files import FILE_TYPES, check_mode
 from jaxops._src.data.images import Reading
 from jaxops._src.data.placement import Placement
-from jaxops._src.data.read_ahead import ReadAhead, has_state, state_of
+from jaxops._src.data.read_ahead import ReadAhead, has_state
 from jaxops._src.geometry.sizes import as_size
 
 # Beyond those that are ready, a batch is being read and another is being decoded.
 _BATCHES_UNDER_WAY = 2
-_SECONDS_TO_CLOSE = 10  # A source may block for ever.
+_SECONDS_FOR_SOURCE = 10  # A source may block for ever.
 
 
 class Loader:
@@ -35,9 +35,9 @@ class Loader:
         sharding: Of the batch axis, such as `NamedSharding(mesh, P("batch"))`. By default, the
             batch goes to JAX's default device.
         batch_size: How many rows a shorter list is padded to. The batch gains "valid", `[N]`.
-        max_items: How many rows boxes are padded to, as for `collate`.
+        max_items: How many rows boxes are padded to. Without it, each new count compiles a step.
         per_item: The keys that have a row for each box, as for `collate`.
-        mode: "RGB", or "L" for one channel of grey.
+        mode: "RGB", or "L" for one channel of grey. Arrays stay as they are.
         upright: Whether to apply the EXIF orientation.
         on_error: "raise" raises OSError with the name of a file that can't be read. "skip" logs the
             name and blanks the sample, and the batch gains "valid".
@@ -69,9 +69,7 @@ class Loader:
             return None if value is None else whole_number("Loader", name, value, least, 2**31 - 1)
 
         options = Options(
-            Reading(
-                as_size("Loader", size), check_mode("Loader", mode), bool(upright), usable_cores()
-            ),
+            Reading(as_size("Loader", size), check_mode("Loader", mode), bool(upright)),
             count("batch_size", batch_size, 1),
             count("max_items", max_items, 0),
             per_item if per_item is None or isinstance(per_item, str) else list(per_item),
@@ -80,19 +78,32 @@ class Loader:
         self._batches: Any = batches
         self._depth = whole_number("Loader", "prefetch", prefetch, 0, 1024) + _BATCHES_UNDER_WAY
         self._make = BatchMaker(options, Placement(sharding))
-        self._iterators: weakref.WeakSet[LoaderIterator] = weakref.WeakSet()
+        self._passes: weakref.WeakSet[ReadAhead] = weakref.WeakSet()
+        self._only_pass: ReadAhead | None = None
 
     def __iter__(self) -> "LoaderIterator":
-        batches = self._batches
-        if hasattr(batches, "to_iter_dataset"):
+        # An iterator can't start again, so what was read ahead of it must not be lost.
+        if (ahead := self._only_pass) is None or ahead.is_spent:
+            self._passes.add(ahead := ReadAhead(self._new_source(), self._make, self._depth))
+            self._only_pass = ahead if ahead.source is self._batches else None
+        kind = ResumableIterator if has_state(ahead.source) else LoaderIterator
+        return kind(ahead, owns_source=ahead.source is not self._batches)
+
+    def _new_source(self) -> Iterator[Any]:
+        if hasattr(self._batches, "to_iter_dataset"):
             import grain
 
             # Grain's own threads would hold 500 batches, and fight ours for the interpreter.
-            batches = batches.to_iter_dataset(grain.ReadOptions(0, 0))
-        source = iter(batches)
-        kind = ResumableIterator if has_state(source) else LoaderIterator
-        self._iterators.add(iterator := kind(source, self._make, self._depth))
-        return iterator
+            return iter(self._batches.to_iter_dataset(grain.ReadOptions(0, 0)))
+        # A DataLoader with persistent workers resets the iterator that an earlier pass is reading.
+        for earlier in (passes := list(self._passes)):
+            earlier.pause()
+            earlier.join(_SECONDS_FOR_SOURCE)
+        source = iter(self._batches)
+        for earlier in passes:
+            if earlier.source is source:
+                earlier.stop(0)
+        return source
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -102,8 +113,8 @@ class Loader:
 
     def close(self) -> None:
         """Closes its iterators."""
-        for iterator in list(self._iterators):
-            iterator.close()
+        for ahead in list(self._passes):
+            LoaderIterator(ahead, owns_source=ahead.source is not self._batches).close()
 
 
 class LoaderIterator:
@@ -112,29 +123,27 @@ class LoaderIterator:
     After an error or an interrupt, `next` goes on with the batch that follows.
     """
 
-    def __init__(self, source: Iterator[Any], make: BatchMaker, depth: int) -> None:
-        self._source: Any = source
-        self._make, self._depth = make, depth
-        self._ahead = ReadAhead(source, make, depth)
-        self._state = state_of(source)
+    def __init__(self, ahead: ReadAhead, owns_source: bool) -> None:
+        self._ahead, self._owns_source = ahead, owns_source
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> tuple[Any, Array]:
         try:
-            if (pending := self._ahead.take()) is None:
-                self._ahead.stop()
-                raise StopIteration
-            batch, self._state = pending.batch.result(), pending.state
+            return self._ahead.take()
+        except StopIteration:
+            self._ahead.join(_SECONDS_FOR_SOURCE)
+            raise
         except BaseException:
             self._ahead.pause()
             raise
-        return batch
 
     def close(self) -> None:
         """Ends it, stops its threads, and frees the batches that they made."""
-        self._ahead.stop(_SECONDS_TO_CLOSE)
+        self._ahead.stop(_SECONDS_FOR_SOURCE)
+        if self._owns_source and hasattr(self._ahead.source, "close"):
+            self._ahead.source.close()
 
     def __del__(self) -> None:
         self._ahead.pause()
@@ -145,15 +154,8 @@ class ResumableIterator(LoaderIterator):
 
     def get_state(self) -> Any:
         """The source's state after the last batch that was yielded."""
-        return copy.deepcopy(self._state)
+        return copy.deepcopy(self._ahead.state)
 
     def set_state(self, state: Any) -> None:
         """Goes on from a state that `get_state` gave."""
-        self._ahead.stop()
-        self._ahead = ReadAhead(self._source, self._make, self._depth)
-        try:
-            self._source.set_state(state)
-        except BaseException:  # The source may be ahead, and its batches are dropped.
-            self._source.set_state(self._state)
-            raise
-        self._state = copy.deepcopy(state)
+        self._ahead.restart_from(state)

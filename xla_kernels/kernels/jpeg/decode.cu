@@ -121,8 +121,8 @@ __global__ void __launch_bounds__(kPadWarps* kWarpSize)
   const Plan& plan = batch.plans[file];
   const Size size = plan.has_failed ? Size{0, 0} : turned(plan.header, plan.result);
   if (band == 0 && threadIdx.x == 0) {
-    job.sizes[2 * int64_t{file}] = max(size.height, 1),
-                  job.sizes[2 * int64_t{file} + 1] = max(size.width, 1);
+    int32_t* sides = job.sizes + 2 * int64_t{file};
+    sides[0] = max(size.height, 1), sides[1] = max(size.width, 1);
     job.ok[file] = !plan.has_failed;
   }
   const int pitch = job.width * job.channels, bottom = min((band + 1) * kPadRows, job.height);

@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kChunkThreads)
   __shared__ uint32_t outcomes[kChunkThreads + 1];
   // The slots to decode, each above its state. They go to the first threads, so that few warps run.
   __shared__ uint32_t stale[kChunkThreads];
-  __shared__ unsigned ever_stale;
+  __shared__ unsigned ever_stale;  // It only grows, since to reset it would take a barrier.
   const int slot = threadIdx.x;
   if (slot == 0) ever_stale = 0;
   for (unsigned ever_decoded = 0; work.take(batch, kChunks);) {
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kChunkThreads)
       plan.piece_states()[piece] = start | (outcomes[slot + 1] & 0xffff0000);
     }
     if (slot == kChunkThreads - 1 && piece + 1 < plan.header.pieces) {
-      plan.piece_blocks()[piece + 1] = uint16_t(outcomes[slot + 1]);
+      plan.seams()[piece + 1] = uint16_t(outcomes[slot + 1]);
     }
   }
 }
@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(kChunkThreads)
 // Decodes a chunk's pieces again for as long as they started in another state than the one before
 // ended in. Returns whether that reached the next chunk.
 __device__ bool mend_chunk(const Plan& plan, const Lookup* lookups, int first) {
-  volatile uint32_t* seams = plan.piece_blocks();
+  volatile uint32_t* seams = plan.seams();
   uint16_t packed = seams[first];
   for (int piece = first; !opens_interval(plan, piece); ++piece) {
     if (piece == first + kChunkPieces) return seams[piece] = packed, true;

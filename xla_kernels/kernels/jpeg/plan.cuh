@@ -45,9 +45,10 @@ struct alignas(16) Plan {
   __device__ int* block_bits() const { return reinterpret_cast<int*>(scratch); }
   // For each piece, the state that it starts in, and above that how many blocks it finishes.
   __device__ uint32_t* piece_states() const { return scratch + blocks.count; }
-  // For each piece, the block that it starts in. Before that, for a chunk's first piece, the state
-  // that the chunk before ended in.
+  // For each piece, the block that it starts in.
   __device__ uint32_t* piece_blocks() const { return piece_states() + header.pieces; }
+  // Until those are known: for a chunk's first piece, the state that the chunk before ended in.
+  __device__ uint32_t* seams() const { return piece_blocks(); }
   __device__ int16_t* dcs() const {
     return reinterpret_cast<int16_t*>(piece_blocks() + header.pieces);
   }
