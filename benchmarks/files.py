@@ -31,6 +31,7 @@ from jaxops import data
 BATCH, FEW_CORES, WARM_UP = 256, 4, 10
 LINKS = 2**16  # Grain shuffles a smaller data set more slowly, in proportion.
 VIEW = A.recipes.imagenet_train(224, dtype=jnp.bfloat16)
+JITTED_VIEW = jax.jit(VIEW)
 DALI_SETTINGS = list(itertools.product((0.65, 0.9, 1.0), (False, True)))
 
 
@@ -45,25 +46,40 @@ def rate_of(step: Callable[[], Any], seconds: float, warm_up: int = WARM_UP) -> 
     return BATCH * steps / (time.perf_counter() - start)
 
 
-def loaded(root: Path) -> Iterator[Any]:
+def from_grain(source: data.ImageFolder, workers: int = 0) -> Any:
     import grain
 
-    source = data.ImageFolder(root)
     batches = grain.MapDataset.source(source).shuffle(seed=0).repeat().batch(BATCH, batch_fn=list)
-    return iter(data.Loader(batches, SIZE))
+    in_order = batches.to_iter_dataset(grain.ReadOptions(0, 0))
+    return in_order.mp_prefetch(grain.MultiprocessingOptions(workers)) if workers else in_order
 
 
-def augmented(root: Path) -> Callable[[], Any]:
-    batches, view, key = loaded(root), jax.jit(VIEW), jax.random.key(0)
-    return lambda: view(key, *next(batches))["image"]
+def from_generator(source: data.ImageFolder) -> Iterator[list[Any]]:
+    for epoch in itertools.count():
+        order = np.random.default_rng(epoch).permutation(len(source))
+        for rows in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
+            yield [source[i] for i in rows.tolist()]
+
+
+def augmented(lists: Any) -> Callable[[], Any]:
+    batches, key = iter(data.Loader(lists, SIZE)), jax.random.key(0)
+    return lambda: JITTED_VIEW(key, *next(batches))["image"]
 
 
 def loader(root: Path) -> None:
-    print(f"Grain, Loader and imagenet_train: {rate_of(augmented(root), 4, 40):,.0f} a second")
+    source = data.ImageFolder(root)
+    lists = iter(from_grain(source))
+    print(f"Grain's lists of paths alone: {rate_of(lambda: len(next(lists)), 1):,.0f} a second")
+    sources = {"Grain": from_grain(source), "a generator": from_generator(source)}
+    if len(os.sched_getaffinity(0)) > FEW_CORES:
+        sources["Grain with three workers"] = from_grain(source, 3)
+    for name, lists in sources.items():
+        rate = rate_of(augmented(lists), 2.5, 10 * WARM_UP)
+        print(f"{name}, Loader and imagenet_train: {rate:,.0f} a second")
 
 
 def memory(root: Path) -> None:
-    step, start = augmented(root), time.perf_counter()
+    step, start = augmented(from_grain(data.ImageFolder(root))), time.perf_counter()
     for count in range(1, 4001):
         step().block_until_ready()
         if count % 800 == 0:
@@ -93,7 +109,7 @@ def vit(root: Path) -> None:
 
     key, state = jax.random.key(0), vit_step.new_state()
     targets = jax.nn.one_hot(jnp.arange(BATCH), vit_step.CLASSES)
-    step, view = jax.jit(vit_step.step, donate_argnums=0), jax.jit(VIEW)
+    step = jax.jit(vit_step.step, donate_argnums=0)
 
     def step_ms(images: Callable[[], Any]) -> float:
         def train() -> Any:
@@ -103,15 +119,12 @@ def vit(root: Path) -> None:
 
         return 1e3 * BATCH / rate_of(train, 2.5)
 
-    resident = view(key, jnp.zeros((BATCH, 256, 256, 3), "uint8")) + jax.random.normal(
-        key, (BATCH, 224, 224, 3), "bfloat16"
-    )
+    resident = jax.random.normal(key, (BATCH, 224, 224, 3), "bfloat16")
     print(f"ViT-S/16 on a resident batch: {(alone := step_ms(lambda: resident)):.2f} ms a step")
-    print(
-        f"fed by Loader: {(fed := step_ms(augmented(root))):.2f} ms, {fed / alone:.3f} times that"
-    )
+    fed = step_ms(augmented(from_grain(data.ImageFolder(root))))
+    print(f"fed by Loader: {fed:.2f} ms, {fed / alone:.3f} times that")
     as_bfloat16 = jax.jit(lambda x: x.astype("bfloat16"))
-    for setting in [(0.65, True), (0.9, True), (1.0, True)]:
+    for setting in [(0.9, True), (1.0, True)]:
         batches = _dali_batches(root, setting)
         fed = step_ms(
             partial(lambda run: as_bfloat16(jnp.from_dlpack(run()[0].as_tensor())), batches)

@@ -20,6 +20,15 @@ class ImagePath(type(Path())):  # type: ignore[misc]
     def __fspath__(self) -> str:
         return getattr(self, "text", None) or str(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _path_of, (self.__fspath__(),)
+
+
+def _path_of(text: str) -> ImagePath:
+    path = ImagePath(text)
+    path.text = text
+    return path
+
 
 class ImageFolder:
     """The images in a folder that has a subfolder for each class, at any depth within those.
@@ -51,9 +60,7 @@ class ImageFolder:
         return len(self._files)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        path = ImagePath(text := self._files[operator.index(index)])
-        path.text = text
-        return {"image": path, "label": self._labels[index]}
+        return {"image": _path_of(self._files[operator.index(index)]), "label": self._labels[index]}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))

@@ -141,7 +141,7 @@ class _Shard:
 
     def _packed(self, words: np.ndarray) -> np.ndarray | None:
         """The headers, or None if the words are too few."""
-        threads = min(usable_cores() // 2, len(self._jpegs) // _FILES_FOR_THREAD, _MOST_THREADS)
+        threads = min(usable_cores() // 4, len(self._jpegs) // _FILES_FOR_THREAD, _MOST_THREADS)
         headers, begin = pack_jpegs(self._jpegs, self._reading.upright, words, threads)
         self._leave_to_pillow(np.flatnonzero(Header.of(headers).kind == UNREADABLE))
         needed = begin + sum(words_for(read.pixels) for read in self._reads.values())

@@ -14,8 +14,9 @@
 
 namespace jaxops::jpeg {
 
-// A block of threads takes a chunk of pieces. It starts a few pieces early, to fall into step.
-constexpr int kChunkThreads = 256, kLeadPieces = 8, kChunkPieces = kChunkThreads - kLeadPieces;
+// A block of threads takes a chunk of pieces. It starts some pieces early, to fall into step: where
+// it hasn't, one thread must mend the chunk.
+constexpr int kChunkThreads = 256, kLeadPieces = 16, kChunkPieces = kChunkThreads - kLeadPieces;
 
 // Pixels are made a tile at a time, with a thread for each block of samples.
 constexpr int kTileThreads = 256, kTileWidth = 4 * kWarpSize;
