@@ -15,6 +15,7 @@ import jaxops
 from jaxops import augment as A
 from tests.cases.augment import standard_view
 from tests.cases.compression import formats
+from tests.image_files import assert_holds, by_pillow, random_jpeg
 from tests.matrices import turned
 from tests.support import random_image, random_values
 
@@ -208,3 +209,12 @@ def test_the_longest_message(form):
         return count, *(y[-3:] for y in sums), *map(jnp.count_nonzero, sums)
 
     assert [part.tolist() for part in round_trip()] == [2, [0, 3, -2], [0, 10, -9], 2, 2]
+
+
+def test_decode(rng):
+    files = [random_jpeg(rng, 700) for _ in range(7)]
+    packed = jax.tree.map(lambda x: x.repeat(400, 0), jaxops.data.pack(files))
+    images, sizes, ok = jaxops.data.decode(packed, 512)
+    assert images.size > 2**31 and ok.all()
+    assert_holds(images[-7:], sizes[-7:], [by_pillow(file) for file in files])
+    assert jax.jit(lambda x: (x.reshape(400, -1) == x[:7].ravel()).all())(images)
