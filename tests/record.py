@@ -2,7 +2,7 @@
 
 Run it once, with the release's own code and kernels, on the oldest JAX that it supports. It covers
 what is new since the release before, and every custom call. test_stored_data.py holds every later
-release to the files.
+release to the files. A second run, on a GPU, adds what the kernels give where that differs.
 """
 
 import lzma
@@ -272,13 +272,32 @@ def record_exports():
     return records
 
 
+def record_policies_on_gpu(folder):
+    """A policy rounds to levels, and in these two the kernels break a tie otherwise than a CPU."""
+    pipelines, exports = (
+        pickle.loads(lzma.decompress(Path(folder, f"{name}.pickle.xz").read_bytes()))
+        for name in ("pipelines", "exports")
+    )
+    (view, inputs, _, params, _), export = pipelines["resnet_v2"], exports["policy"]
+    exported = jax.export.deserialize(bytearray(export["cuda"]))
+    results = {
+        "resnet_v2": view.apply(params, inputs),
+        "0.2 policy": exported.call(*export["arguments"]),
+    }
+    return {name: jax.device_get(jax.tree.leaves(x)) for name, x in results.items()}
+
+
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 4)
     # A program's locations would name the folders of whoever recorded it.
     jax.config.update("jax_traceback_in_locations_limit", 0)
     from tests import record  # so that pickles name its functions by this module
 
-    for name in ["exports", "training", "all_mean", "mixes", "pipelines"]:
-        records = getattr(record, f"record_{name}")()
+    on_cpu = ["exports", "training", "all_mean", "mixes", "pipelines"]
+    recorders = {name: getattr(record, f"record_{name}") for name in on_cpu}
+    if jaxops.active_backend() == "cuda":
+        recorders = {"policies_on_gpu": partial(record_policies_on_gpu, sys.argv[1])}
+    for name, recorder in recorders.items():
+        records = recorder()
         with lzma.open(Path(sys.argv[1], f"{name}.pickle.xz"), "xb") as file:
             pickle.dump(records, file, protocol=4)

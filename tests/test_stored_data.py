@@ -55,6 +55,10 @@ EXPORTS = {
 }
 
 
+def results_on(platform, name, on_cpu):
+    return of_0_2("policies_on_gpu").get(name, on_cpu) if platform == "cuda" else on_cpu
+
+
 def assert_leaves_close(got, expected, atol=1e-4):
     for new, old in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
         assert new.dtype == old.dtype
@@ -108,7 +112,7 @@ def test_a_pipeline_with_targets_draws_and_gives_what_it_did(name, backend):
         got = view.apply(params, inputs)
         assert_leaves_close(*jax.tree.map(lambda x: x[is_resized_once], (got, results)))
     else:
-        assert_leaves_close(view.apply(params, inputs), results)
+        assert_leaves_close(view.apply(params, inputs), results_on(backend, name, results))
 
 
 @pytest.mark.parametrize("name", MIXES)
@@ -124,7 +128,8 @@ def test_an_exported_program(name, platform):
     stored = EXPORTS[name]
     exported = jax.export.deserialize(bytearray(stored[platform]))
     with jax.default_device(jax.devices(platform)[0]):
-        assert_leaves_close(exported.call(*stored["arguments"]), stored["results"])
+        results = exported.call(*stored["arguments"])
+    assert_leaves_close(results, results_on(platform, name, stored["results"]))
 
 
 def test_an_exported_program_takes_a_mask_with_no_fill():

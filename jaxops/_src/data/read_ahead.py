@@ -13,6 +13,7 @@ from jaxops._src.data.files import usable_cores
 
 # A signal, or a `pause` by the garbage collector, may come just before a thread starts to wait.
 _SECONDS_TO_LOOK_AGAIN = 0.5
+_READER = "jaxops-source"
 
 
 class _Pending(NamedTuple):
@@ -101,7 +102,7 @@ class ReadAhead:
         self._is_wanted = True
         if not (self._is_reading or self._has_ended):
             # As a daemon, a source that blocks doesn't keep the program from ending.
-            reader = threading.Thread(target=self._read, name="jaxops-source", daemon=True)
+            reader = threading.Thread(target=self._read, name=_READER, daemon=True)
             self._readers = [*filter(threading.Thread.is_alive, self._readers), reader]
             self._is_reading = True
             reader.start()
@@ -158,4 +159,7 @@ _all: weakref.WeakSet[ReadAhead] = weakref.WeakSet()
 def _stop_all() -> None:
     """Python aborts if it ends while a daemon thread is in C++, as in Grain's shuffle."""
     for each in list(_all):
-        each.stop(patience=2)
+        each.stop(patience=0)
+    # A reader may outlive its `ReadAhead`, to free the batches.
+    for reader in (thread for thread in threading.enumerate() if thread.name == _READER):
+        reader.join(2)
