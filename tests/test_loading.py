@@ -15,12 +15,12 @@ from tests.support import need
 ROOT = Path(__file__).parents[1]
 CHECKS = """
 assert batch["mask"].data.shape == (1, 224, 224) and (batch["mask"].data == 3).any()
-assert count_right(weights, *next(iter(validation))) == 16
+assert count_right(weights, *next(iter(validation))).tolist() == [16, 16]
 """
 
 
-def run_blocks(page, folder, rng, then=""):
-    for i, size in enumerate(rng.integers(20, 700, (50, 2)).tolist()):
+def run_blocks(page, folder, sizes, then):
+    for i, size in enumerate(sizes.tolist()):
         name, mode = ["red", "blue"][i % 2], ["RGB", "RGB", "CMYK"][i % 3]
         (own := folder / "photos" / name).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", size, name).convert(mode).save(own / f"{i}.JPEG")
@@ -38,11 +38,12 @@ def run_blocks(page, folder, rng, then=""):
 @pytest.mark.slow
 def test_every_way_to_load_trains_a_step_that_compiles_once(tmp_path, rng):
     need("torch")
-    run = run_blocks("docs/loading.md", tmp_path, rng, CHECKS)
+    run = run_blocks("docs/loading.md", tmp_path, rng.integers(20, 700, (50, 2)), CHECKS)
     assert "50 of 50 right" in run.stdout
     assert len(re.findall(r"Compiling jit\((train_step|count_right)\)", run.stderr)) == 2
 
 
 @pytest.mark.slow
 def test_the_readme_opens_with_a_folder(tmp_path, rng):
-    run_blocks("README.md", tmp_path, rng, "assert batch['image'].shape == (50, 224, 224, 3)")
+    check = "assert step == 0 and batch['image'].shape == (256, 224, 224, 3)"
+    run_blocks("README.md", tmp_path, rng.integers(20, 60, (260, 2)), check)
