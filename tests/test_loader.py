@@ -409,3 +409,22 @@ print([int(next(batches)[0].max()) for _ in range(2)])
 def test_an_interrupt_stops_the_threads_and_loses_nothing_and_a_stuck_source_lets_python_end():
     run = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, timeout=120)
     assert (run.returncode, run.stdout.strip()) == (0, b"[0, 1]"), run.stderr
+
+
+DROPPED_AT_THE_END = """
+import threading, time, numpy as np
+from jaxops import data
+class Source:
+    def __iter__(self): return self
+    def __next__(self): return [np.zeros((1, 1, 3), np.uint8)]
+    def __del__(self): freeing.set(), time.sleep(0.5), print("freed", flush=True)
+freeing = threading.Event()
+next(iter(data.Loader(Source(), 1)))
+freeing.wait(60)
+"""
+
+
+def test_python_does_not_end_while_a_reader_frees_its_batches():
+    """If it did while that thread was in jaxlib, it would abort."""
+    run = subprocess.run([sys.executable, "-c", DROPPED_AT_THE_END], capture_output=True)
+    assert (run.returncode, run.stdout.strip()) == (0, b"freed"), run.stderr
