@@ -56,6 +56,18 @@ def decoder(request, monkeypatch):
         yield request.param
 
 
+@pytest.fixture(autouse=True)
+def _compile_slow_tests_quickly(request, monkeypatch):
+    """On a CPU, a quarter of their time would go to optimising machine code that runs once."""
+    flag = "jax_disable_most_optimizations"
+    before = jax.config.read(flag)
+    if request.node.get_closest_marker("slow") and not ON_GPU:
+        monkeypatch.setenv(flag.upper(), "1")  # for the examples' processes
+        jax.config.update(flag, True)
+    yield
+    jax.config.update(flag, before)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

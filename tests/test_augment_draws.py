@@ -14,6 +14,7 @@ from tests.pipelines import KEY, TOLERANCE, add_noise, draw_colors, drawn, knots
 from tests.support import assert_close, random_image
 
 
+@pytest.mark.slow
 def test_a_batch_draws_what_vmap_draws_and_a_call_is_sample_then_apply(backend, rng):
     view, images = A.Compose([standard_view(9, 5), add_noise]), random_image(rng, (6, 12, 13, 3))
     keys, whole = jax.random.split(KEY, 6), view(KEY, images)

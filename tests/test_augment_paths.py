@@ -231,6 +231,7 @@ def test_branches(steps, form, backend, rng):
     ],
 )
 @pytest.mark.parametrize("channels", [3, on_gpu(2)])
+@pytest.mark.slow
 def test_what_a_branch_left_unwritten_spoils_no_gradient(name, channels, backend, rng):
     form = "float32", channels, -1, None, None
     check_gradients(*prepared(BRANCHES[name], form, (45, 75), rng), rng)

@@ -69,6 +69,7 @@ def test_forks_and_optional_passes_stay_sharded(rng):
     assert_close(compiled(*args), expected, tolerance=TOLERANCE)
 
 
+@pytest.mark.slow
 def test_gradients_in_a_float_image(backend, rng):
     view, images = standard_view((7, 8), 5), 0.3 + 0.3 * random_image(rng, (6, 9, 10, 3))
     check_gradients(view, images, drawn(view, images), rng)

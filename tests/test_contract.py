@@ -107,6 +107,7 @@ def test_export_with_a_symbolic_batch(case, backend, rng):
     (case for case in CASES if case.differentiable),
     (r"jitter_|scalar\.igamma", pytest.mark.slow),
 )
+@pytest.mark.slow
 def test_derivatives_match_the_oracles_differences(case, backend, rng):
     args = case.arguments(rng, 2)
     point = [args[i].astype(np.float64) for i in case.differentiable]

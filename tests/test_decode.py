@@ -88,6 +88,7 @@ def test_twelve_megapixels(size, decoder, rng):
     check([jpeg(pixels, quality=92, **each) for each in options], size, decoder)
 
 
+@pytest.mark.slow
 def test_streams_that_never_fall_into_step(decoder, rng):
     flat = np.full((2048, 2048, 3), (200, 90, 30), np.uint8)
     periodic = np.tile(rng.integers(0, 256, (16, 16, 3), np.uint8), (40, 40, 1))
@@ -162,6 +163,7 @@ def test_a_damaged_file_is_named_and_leaves_its_neighbours(tmp_path, caplog, rng
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.slow
 def test_mutated_files_give_pillows_pixels_or_fail_where_it_does(rng, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2**18)
     files, expected = [], []

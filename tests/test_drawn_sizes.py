@@ -74,6 +74,7 @@ def test_a_resize_that_shrinks_loses_its_detail_whatever_follows(name, dtype, ba
         np.testing.assert_array_equal(got[i], targets.mask(moves, masks[i], 0))
 
 
+@pytest.mark.slow
 def test_gradients_and_depth_through_two_resizes(backend, rng):
     view, images = A.Compose([SHRINK, A.Resize((9, 11))]), random_image(rng, (2, 10, 12, 3))
     check_gradients(view, images, drawn(view, images), rng)

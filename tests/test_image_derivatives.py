@@ -179,6 +179,7 @@ def check_slopes(view, images, sizes, rng):
     assert_mostly_close(tangent, (high - low) * (ahead - behind) / 2e-8, view)
 
 
+@pytest.mark.slow
 def test_the_standard_view_has_the_oracles_slopes(backend, rng):
     check_slopes(standard_view((27, 28), 5), np.zeros((6, 31, 33, 3)), None, rng)
 
@@ -205,6 +206,7 @@ def test_padding_many_times_as_wide_as_the_image(sides, mode, backend, rng):
     check_gradients(view, images, drawn(view, images), rng)
 
 
+@pytest.mark.slow
 def test_a_gradient_penalty(backend, rng):
     """Its gradient, in a critic's weights and in the images, needs second derivatives."""
     view = A.Compose([A.RandomResizedCrop(5), A.ColorJitter(contrast=0.5), A.RandomAffine(20)])

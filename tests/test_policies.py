@@ -102,6 +102,7 @@ def test_warps_that_filter(size, backend, rng):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", on_gpu("float32")])
+@pytest.mark.slow
 def test_a_policy_rounds_what_reaches_it_and_all_is_one_pass(dtype, backend, rng):
     step, before = A.RandAugment(), [A.RandomResizedCrop((23, 41)), A.ColorJitter(0.3, 0.3)]
     view = A.Compose([*before, step, A.Normalize(0, 1 / 255), A.RandomErasing(0)])
@@ -132,6 +133,7 @@ def test_a_policy_rounds_what_reaches_it_and_all_is_one_pass(dtype, backend, rng
         on_gpu(A.Compose([A.Resize(30), A.RandomCrop(28, 2, fill=0.3)]), (30, 41, 3), -1),
     ],
 )
+@pytest.mark.slow
 def test_the_canvas_at_any_scale_and_either_way_up(crop, sides, channel_axis, backend, rng):
     """A policy that does nothing shows its canvas, and so does a warp."""
     flip = A.RandomVerticalFlip()
@@ -148,6 +150,7 @@ def test_the_canvas_at_any_scale_and_either_way_up(crop, sides, channel_axis, ba
         assert_within(jax.jit(view.apply)(params, images), 255 * expected, 255 * 2e-5)
 
 
+@pytest.mark.slow
 def test_a_filters_ties_go_up_on_every_backend(backend, rng):
     """A quarter of the means of four levels are ties, and posterizing would widen a wrong one."""
     images = random_image(rng, (3, 64, 80, 3), "uint8")

@@ -99,6 +99,7 @@ def test_stored_parameters_give_what_they_gave(name, backend):
 
 
 @pytest.mark.parametrize("name", WITH_TARGETS)
+@pytest.mark.slow
 def test_a_pipeline_with_targets_draws_and_gives_what_it_did(name, backend):
     view, inputs, sizes, params, results = WITH_TARGETS[name]
     drawn = view.sample(record.KEY, getattr(inputs, "shape", inputs), *sizes)

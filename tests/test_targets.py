@@ -153,6 +153,7 @@ def test_any_number_of_instance_masks_in_either_layout(count, backend, rng):
     assert through([A.Resize((4, 5))], (21, 30), A.Mask(masks[0])).data.shape == (4, 5, count)
 
 
+@pytest.mark.slow
 def test_a_second_image_gets_the_same_draws_and_depth_only_the_geometry(backend, rng):
     images, depth = random_image(rng, (3, 20, 24, 3), "uint8"), 9 * random_image(rng, (3, 20, 24))
     moves = [A.RandomResizedCrop(12), A.RandomRotation(40, "bilinear", fill=0.5)]

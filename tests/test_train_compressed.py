@@ -33,6 +33,7 @@ def wait_for_training(process):
     assert any("it/s" in line and "?it/s" not in line for line in process.stderr)
 
 
+@pytest.mark.slow
 def test_two_processes_train_and_report(tmp_path):
     flags = ["--steps=200", "--json=runs.json"]
     run = subprocess.run([*COMMAND, *flags], capture_output=True, text=True, cwd=tmp_path)

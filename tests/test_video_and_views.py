@@ -16,6 +16,7 @@ CROP, FLIP = A.RandomResizedCrop((10, 12)), A.RandomHorizontalFlip()
 
 
 @pytest.mark.parametrize(("frames", "channel_axis"), [(3, -1), (1, -3)])
+@pytest.mark.slow
 def test_each_frame_is_what_it_would_be_as_an_image(frames, channel_axis, backend, rng):
     steps = [CROP, FLIP, A.ColorJitter(0.4, 0.4), A.RandomErasing(value="random")]
     view = A.Compose(steps, dtype="float32", channel_axis=channel_axis)
