@@ -33,25 +33,21 @@ def _only(axes: Any, spec: Any) -> jax.P:
     return jax.P(*(tuple(axis for axis in _axes_of(entry) if axis in axes) for entry in spec))
 
 
-def as_varying(tree: Tree, axis: str) -> Tree:
-    def cast(x: Array) -> Array:
-        varies = axis in jax.typeof(x).manual_axis_type.varying
-        return x if varies else lax.pcast(x, axis, to="varying")
+def _varies(x: Array, axis: str) -> bool:
+    return axis in jax.typeof(x).manual_axis_type.varying
 
-    return jax.tree.map(cast, tree)
+
+def as_varying(tree: Tree, axis: str) -> Tree:
+    return jax.tree.map(lambda x: x if _varies(x, axis) else lax.pcast(x, axis, to="varying"), tree)
 
 
 def check_own_gradients(owner: str, grads: Tree, axis: str, advice: str) -> None:
     """Inside `shard_map`, the gradient in what all workers share is the sum of theirs."""
-
-    def varies(x: Array) -> bool:
-        return axis in jax.typeof(x).manual_axis_type.varying
-
     # Where JAX doesn't track what varies, it sums nothing.
-    if lax.axis_size(axis) == 1 or not varies(lax.axis_index(axis)):
+    if lax.axis_size(axis) == 1 or not _varies(lax.axis_index(axis), axis):
         return
     for path, leaf in jax.tree.leaves_with_path(grads):
-        if jnp.size(leaf) and not varies(leaf):
+        if jnp.size(leaf) and not _varies(leaf, axis):
             raise ValueError(
                 f"{owner}: the gradients must be each worker's own, but all workers share "
                 f"grads{jax.tree_util.keystr(path)}, as when jax.grad has summed them over the "

@@ -9,7 +9,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxops._src.augment.targets.collate import collate, collate_beside_images
+from jaxops._src.augment.targets.collate import (
+    collate,
+    collate_beside_images,
+    entries_of,
+    map_entries,
+)
 from jaxops._src.augment.targets.columns import Path
 from jaxops._src.augment.targets.shrink import fitted_sizes
 from jaxops._src.augment.targets.wrappers import Mask
@@ -18,8 +23,6 @@ from jaxops._src.data.entries import (
     as_samples,
     blanked,
     check_sizes_of_files,
-    entries_of,
-    map_entries,
     plain_columns,
     with_files_read,
 )

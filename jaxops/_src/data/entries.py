@@ -2,15 +2,16 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import PIL.Image
 
+from jaxops._src.augment.targets.collate import entries_of, map_entries
 from jaxops._src.augment.targets.columns import Path
 from jaxops._src.augment.targets.columns import name_of as name_of_entry
-from jaxops._src.augment.targets.strays import holds_wrappers, left_behind
+from jaxops._src.augment.targets.strays import left_behind
 from jaxops._src.augment.targets.wrappers import Boxes, Image, Keypoints, Mask, Video
 from jaxops._src.data.files import (
     CHANNELS,
@@ -47,22 +48,6 @@ def as_samples(given: Any) -> list[Sample]:
                 f'dict such as {{"image": path, "label": 3}}, but sample {i} is {given[i]!r:.80}'
             )
     return samples
-
-
-def map_entries(function: Callable[[Path, Any], Any], value: Any, path: Path = ()) -> Any:
-    """As for `collate`, a list without wrappers is one entry."""
-    if isinstance(value, Mapping):
-        return {key: map_entries(function, x, (*path, key)) for key, x in value.items()}
-    if isinstance(value, list | tuple) and holds_wrappers(value):
-        mapped = (map_entries(function, x, (*path, i)) for i, x in enumerate(value))
-        return getattr(value, "_make", type(value))(mapped)
-    return function(path, value)
-
-
-def entries_of(value: Any) -> dict[Path, Any]:
-    entries: dict[Path, Any] = {}
-    map_entries(entries.__setitem__, value)
-    return entries
 
 
 def plain_columns(samples: Sequence[Sample]) -> dict[Any, Any] | None:

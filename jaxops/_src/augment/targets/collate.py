@@ -1,7 +1,7 @@
 """collate: from samples of any size to a batch of one shape. It uses only NumPy, on the host."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ def collate(
     if isinstance(samples, Mapping) or len(samples) == 0:
         raise ValueError(f"collate: samples must be a list of at least one, got {samples!r:.80}")
     channels_first = checks.channel_axis("collate", channel_axis) == -3
-    entries = _entries_of([_as_dict(i, sample) for i, sample in enumerate(samples)])
+    entries = _matching_entries([_as_dict(i, sample) for i, sample in enumerate(samples)])
     for i, own in enumerate(entries):
         own["image",] = _as_image(i, own["image",], channels_first)
         check_layout("collate", _shape_of(own["image",]), channel_axis)
@@ -74,11 +74,11 @@ def collate_beside_images(
     others = [{key: x for key, x in sample.items() if key != "image"} for sample in samples]
     pairs = zip(source_sizes.tolist(), fitted_sizes(source_sizes, size).tolist(), strict=True)
     fits = [Fit(tuple(old), tuple(new), size, None, False) for old, new in pairs]
-    return _stacked(others[0], _entries_of(others), fits, max_items, per_item)
+    return _stacked(others[0], _matching_entries(others), fits, max_items, per_item)
 
 
-def _entries_of(samples: Sequence[Mapping[Any, Any]]) -> list[dict[Path, Any]]:
-    entries = [dict(_entries(sample)) for sample in samples]
+def _matching_entries(samples: Sequence[Mapping[Any, Any]]) -> list[dict[Path, Any]]:
+    entries = [entries_of(sample) for sample in samples]
     for i, own in enumerate(entries):
         if odd := next(
             (p for p in {**own, **entries[0]} if p not in own or p not in entries[0]), None
@@ -102,7 +102,7 @@ def _stacked(
     }
     items = Items(columns.values(), max_items, per_item)
     stacked = {path: column.stacked(items.length_of(column)) for path, column in columns.items()}
-    batch = _rebuilt(like, stacked)
+    batch = map_entries(lambda path, _: stacked[path], like)
     batch.setdefault("source_size", np.array([fit.old for fit in fits], np.int32))
     return batch, np.array([fit.new for fit in fits], np.int32)
 
@@ -123,31 +123,20 @@ def _as_dict(index: int, sample: Any) -> Mapping[Any, Any]:
     return {"image": sample}
 
 
-def _children(value: Any) -> dict[Any, Any] | None:
-    """A list of numbers is an array, and not a branch."""
+def map_entries(function: Callable[[Path, Any], Any], value: Any, path: Path = ()) -> Any:
+    """A list without wrappers is one entry, such as an array, and not a branch."""
     if isinstance(value, Mapping):
-        return dict(value)
-    return (
-        dict(enumerate(value))
-        if isinstance(value, list | tuple) and holds_wrappers(value)
-        else None
-    )
+        return {key: map_entries(function, x, (*path, key)) for key, x in value.items()}
+    if isinstance(value, list | tuple) and holds_wrappers(value):
+        mapped = (map_entries(function, x, (*path, i)) for i, x in enumerate(value))
+        return getattr(value, "_make", type(value))(mapped)
+    return function(path, value)
 
 
-def _entries(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if (children := _children(value)) is None:
-        yield path, value
-    for key, child in (children or {}).items():
-        yield from _entries(child, (*path, key))
-
-
-def _rebuilt(like: Any, stacked: Mapping[Path, Any], path: Path = ()) -> Any:
-    if (children := _children(like)) is None:
-        return stacked[path]
-    rebuilt = {key: _rebuilt(child, stacked, (*path, key)) for key, child in children.items()}
-    if isinstance(like, Mapping):
-        return rebuilt
-    return getattr(like, "_make", type(like))(rebuilt.values())
+def entries_of(value: Any) -> dict[Path, Any]:
+    entries: dict[Path, Any] = {}
+    map_entries(entries.__setitem__, value)
+    return entries
 
 
 def _as_image(index: int, given: Any, channels_first: bool) -> Any:
