@@ -38,6 +38,20 @@ def test_any_kernel_on_any_image(sides, size, form, mode, backend, rng):
     assert_close(got, expected, tolerance=4e-6)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("channels", "axis"), [(3, -1), (1, -1), (5, -1), (2, -3)])
+@pytest.mark.parametrize("sides", [(7, 7), (33, 31), (1, 9), (19, 3)], ids=str)
+def test_kernels_that_are_mostly_zero(sides, channels, axis, backend, rng):
+    counts = np.array([0, 1, 4, 23, 24, 25, 33, 34])
+    images = np.moveaxis(random_image(rng, (len(counts), 43, 270, channels), "uint8"), -1, axis)
+    is_kept = rng.permuted(np.arange(np.prod(sides)) < counts[:, None], axis=1)
+    kernels = np.float32(is_kept * rng.uniform(-1, 3, is_kept.shape) / (counts[:, None] + 1))
+    kernels = kernels.reshape(-1, *sides)
+    expected = on_stored(lambda x, k: oracle.filter2d(x, k, "reflect"), axis)(images, kernels)
+    got = jaxops.filter2d(images, kernels, padding_mode="reflect", channel_axis=axis)
+    assert_close(got, expected, tolerance=4e-6)
+
+
 def test_the_kernel_is_not_flipped_and_a_nan_reaches_only_its_neighbours(backend):
     image = np.zeros((9, 40, 1), np.float32)
     image[4, 3], image[4, 30] = 1, np.nan

@@ -18,7 +18,7 @@ from tests.support.common import on_gpu, random_image, x64_for
         (9, (12, 40, 2), "float32", -1),
         *(
             on_gpu(side, shape, dtype, axis)
-            for side in (3, 5, 7, 11, 33)
+            for side in (3, 5, 7, 9, 11, 33)
             for shape, dtype, axis in [
                 ((1, 1, 3), "uint8", -1),
                 ((45, 300, 3), "uint8", -3),
@@ -40,7 +40,7 @@ def test_it_is_exact(side, shape, dtype, axis, backend, rng):
     np.testing.assert_array_equal(np.moveaxis(np.float64(got), axis, -1), expected)
 
 
-@pytest.mark.parametrize("side", [3, 9])
+@pytest.mark.parametrize("side", [3, 9, *map(on_gpu, [5, 7, 11])])
 def test_negatives_and_infinities_sort_and_nan_spreads(side, backend, rng):
     image = np.float32(rng.normal(size=(20, 30, 1)) * 10.0 ** rng.integers(-30, 30, (20, 30, 1)))
     image[:6, :6], image[-6:, :6], image[10, 20] = np.inf, -np.inf, np.nan

@@ -12,7 +12,7 @@
 
 namespace {
 
-constexpr int kSlots = 64, kGuardBytes = 256;
+constexpr int kSlots = 256, kGuardBytes = 256;
 constexpr char kPoison = 0x7f;  // Nothing may count on what a result or a workspace holds.
 
 struct Wrapped {

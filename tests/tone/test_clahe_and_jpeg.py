@@ -6,6 +6,7 @@ import pytest
 import skimage.data
 
 import jaxops
+from jaxops._src.tone.clahe import _levels_per_pixel
 from tests.oracles import tone as oracle
 from tests.support.common import assert_close, on_gpu, random_image, x64_for
 
@@ -44,6 +45,8 @@ def test_jpeg_equals_pillow(shape, backend, rng):
         on_gpu((1, 1, 1), (256, 3)),
         on_gpu((40, 67, 4), (8, 4)),
         on_gpu((300, 200, 1), (1, 1)),
+        on_gpu((131, 270, 2), (3, 2)),
+        on_gpu((260, 290, 5), (32, 25)),  # A block takes several tiles.
     ],
     ids=str,
 )
@@ -51,6 +54,19 @@ def test_clahe_of_each_channel(shape, grid, backend, rng):
     images, limits = pictures(rng, shape), np.float32([4, 0, 1, 40, 1e-9, 1e30])
     expected = 255 * oracle.clahe(images / 255, limits, grid)
     assert_close(jaxops.clahe(images, limits, grid), expected, tolerance=6e-4)
+
+
+def test_a_traced_tile_area_rounds_as_a_static_one(backend):
+    areas = np.float32([*range(1, 5000), 2**20 + 1, 3 * 2**26 + 16])
+    np.testing.assert_array_equal(jax.jit(_levels_per_pixel)(areas), 255 / areas)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("op", [jaxops.clahe, jaxops.jpeg_round_trip])
+def test_a_large_batch_gets_what_a_small_one_does(op, backend, rng):
+    images = pictures(rng, (70, 97, 3))
+    many = op(np.concatenate([images] * 201), 9)
+    np.testing.assert_array_equal(many, np.concatenate([op(images, 9)] * 201))
 
 
 @pytest.mark.parametrize("dtype", ["float32", *map(on_gpu, ["float16", "bfloat16", "float64"])])

@@ -143,6 +143,7 @@ void read_policy(StageCall& call, const Packed& packed) {
             packed.floats("amounts", slots),
             packed.floats("matrices", 6 * slots),
             packed.per_channel("global_op_fill"),
+            packed.integers("policy_extent", 2),
             int(slots),
             filters != 0};
   require(policy.ops.data && policy.amounts.data && policy.matrices.data && policy.fill.data,

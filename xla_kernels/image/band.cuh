@@ -38,14 +38,6 @@ __device__ __forceinline__ Places<Lanes> places_from(int64_t first, const Pieces
   return places;
 }
 
-// The width and the height that count in a mean.
-__device__ inline int2 extent_of(const Stage& stage, int64_t image) {
-  const Parameter& extent = stage.points.extent;
-  if (!extent.data) return {stage.out.width, stage.out.height};
-  const int32_t* own = static_cast<const int32_t*>(extent.data) + image * extent.image_stride;
-  return {min(max(own[1], 1), stage.out.width), min(max(own[0], 1), stage.out.height)};
-}
-
 // For a whole warp, once the launch that sums has ended.
 template <int kChannels>
 __device__ void find_means(const Stage& stage, const Sums& sums, int64_t image,
@@ -56,7 +48,7 @@ __device__ void find_means(const Stage& stage, const Sums& sums, int64_t image,
   for (int block = lane(); block < sums.blocks_per_image; block += kWarpSize) {
     for (int c = 0; c < kChannels; ++c) totals[c] += __ldcg(own + block * kChannels + c);
   }
-  const int2 extent = extent_of(stage, image);
+  const int2 extent = extent_of(stage, stage.points.extent, image);
   const float per_pixel = 1 / (float(extent.y) * extent.x);
   for (int c = 0; c < kChannels; ++c) means[c] = warp_sum(float(totals[c])) * per_pixel;
 }
@@ -73,9 +65,10 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
   constexpr bool kSums = kWork == Work::kSum, kStreams = kWork == Work::kStream;
   constexpr bool kOnlyWrites = kStreams || kWork == Work::kWrite,
                  kHasStencil = !kSums && !kOnlyWrites;
-  constexpr bool kHasPoints = std::is_same_v<T, float> && !kStreams;
+  constexpr bool kHasPoints = std::is_same_v<T, float>;
   __shared__ Axes<T> axes;
   __shared__ Points<kSlots> points;
+  __shared__ Lines lines;  // for a stream
   __shared__ typename Rows::Shared of_stencil;
   const Pieces& pieces = job.pieces;
 
@@ -156,6 +149,7 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
     float means[Lanes::kIsRgb ? 3 : 1] = {};
     if (!kSums && points.before_mean >= 0) find_means(stage, job.sums, image, means);
     points.choose_forms(stage, means);
+    if constexpr (kStreams) lines.prepare(points);
   }
   __syncthreads();
   if (kOnlyWrites && !writes) return;
@@ -164,14 +158,16 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
   if constexpr (kStreams) {
     const int patches = ceil_div(bottom - top, to_next_patch * kRun);
     const int count = in_turns ? patches * kRun : bottom - top;
-    const RowSink sink(stage, axes, image, piece.left + warp * kWarpSize);
-    return sink.take(rows.scratch().start, [&](auto put) { reader.stream(count, put); });
+    const RowSink sink(stage, axes, points, lines, image, piece.left + warp * kWarpSize);
+    sink.take(rows.scratch().start, [&](auto put) { reader.stream(count, put); });
+    return sink.erase(top, bottom, to_next_patch * kRun);
   }
   reader.prefetch(0);
-  const int last_bottom = kSums ? min(bottom, extent_of(stage, image).y) : bottom;
+  const int last_bottom =
+      kSums ? min(bottom, extent_of(stage, stage.points.extent, image).y) : bottom;
   auto sink = [&] {
     if constexpr (kSums) {
-      return SumSink<Lanes>(written(), extent_of(stage, image).x);
+      return SumSink<Lanes>(written(), extent_of(stage, stage.points.extent, image).x);
     } else if constexpr (Lanes::kIsRgb) {
       return RgbSink(stage.out, image, piece.left + warp * kWarpSize);
     } else {

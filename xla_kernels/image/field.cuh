@@ -17,9 +17,14 @@ struct Field {
     T fraction;
   };
 
+  // The number of the node at a place, with a fraction.
+  __device__ T index_of(int axis, T place) const {
+    return (place - origin[axis]) * per_pixel[axis];
+  }
+
   // Past the outermost nodes, the field stays as it is there.
   __device__ __forceinline__ Cell cell(int axis, T place) const {
-    const T index = fmin(fmax((place - origin[axis]) * per_pixel[axis], T{0}), T(nodes[axis] - 1));
+    const T index = fmin(fmax(index_of(axis, place), T{0}), T(nodes[axis] - 1));
     const int first = index;
     return {first, first + (index > first), index - first};
   }

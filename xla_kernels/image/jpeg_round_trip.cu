@@ -102,32 +102,46 @@ __device__ __forceinline__ void round_trip(const uint8_t* from, const Quantizer*
 // Luma has the first 16 rows. The next 8 have Cb on the left, and Cr on the right.
 using Strip = uint8_t[kJpegUnitSide + kSide][kStripWidth];
 
-// For 2 × 2 pixels. Past the image, luma repeats its edge. Chroma repeats the last pixel to the
-// right, and its own last row downwards.
+// 2 × 2 pixels. Past the image, luma repeats its edge. Chroma repeats the last pixel to the right,
+// and its own last row downwards.
 template <class Picture>
-__device__ __forceinline__ void make_samples(const Job& job, const Picture& picture, int top,
-                                             int left, int y, int x, Strip& strip) {
-  const int first_row = min(top + 2 * y, (job.height - 1) & -2);
-  int cb = 1 + x % 2, cr = cb;
+class Quad {
+ public:
+  __device__ __forceinline__ void read(const Job& job, const Picture& picture, int top, int left) {
+    const int first_row = min(top, (job.height - 1) & -2);
+    is_below_ = top > first_row;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int row = top + 2 * y + i / 2, column = min(left + 2 * x + i % 2, job.width - 1);
-    typename Picture::Levels pixel;
-    picture.read(min(row, job.height - 1), column, pixel);
-    uint8_t& luma = strip[2 * y + i / 2][2 * x + i % 2];
-    if constexpr (Picture::kChannels == 1) {
-      luma = pixel[0];
-    } else {
-      luma = jpeg::grey_of(pixel[0] | pixel[1] << 8 | pixel[2] << 16);
-      if (top + 2 * y != first_row)
-        picture.read(min(first_row + i / 2, job.height - 1), column, pixel);
-      constexpr int kCentre = (128 << 16) + (1 << 15) - 1;
-      cb += (kCentre - 11059 * pixel[0] - 21709 * pixel[1] + 32768 * pixel[2]) >> 16;
-      cr += (kCentre + 32768 * pixel[0] - 27439 * pixel[1] - 5329 * pixel[2]) >> 16;
+    for (int i = 0; i < 4; ++i) {
+      picture.read(min(first_row + i / 2, job.height - 1), min(left + i % 2, job.width - 1),
+                   pixels_[i]);
     }
   }
-  strip[kJpegUnitSide + y][x] = cb >> 2, strip[kJpegUnitSide + y][kStripWidth / 2 + x] = cr >> 2;
-}
+
+  __device__ __forceinline__ void put(int y, int x, Strip& strip) const {
+    int cb = 1 + x % 2, cr = cb;
+    uint32_t lumas[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const auto& pixel = pixels_[i];
+      if constexpr (Picture::kChannels == 1) {
+        lumas[i] = pixel[0];
+      } else {
+        lumas[i] = jpeg::grey_of(pixel[0], pixel[1], pixel[2]);
+        constexpr int kCentre = (128 << 16) + (1 << 15) - 1;
+        cb += (kCentre - 11059 * pixel[0] - 21709 * pixel[1] + 32768 * pixel[2]) >> 16;
+        cr += (kCentre + 32768 * pixel[0] - 27439 * pixel[1] - 5329 * pixel[2]) >> 16;
+      }
+    }
+    const uint16_t upper = lumas[0] | lumas[1] << 8, lower = lumas[2] | lumas[3] << 8;
+    reinterpret_cast<uint16_t*>(strip[2 * y])[x] = is_below_ ? lower : upper;
+    reinterpret_cast<uint16_t*>(strip[2 * y + 1])[x] = lower;
+    strip[kJpegUnitSide + y][x] = cb >> 2, strip[kJpegUnitSide + y][kStripWidth / 2 + x] = cr >> 2;
+  }
+
+ private:
+  typename Picture::Levels pixels_[4];
+  bool is_below_;
+};
 
 template <class Picture>
 constexpr int kStripThreads = Picture::kChannels == 3 ? kLumaThreads * 3 / 2 : kLumaThreads;
@@ -138,7 +152,7 @@ __global__ void __launch_bounds__(kStripThreads<Picture>)
                    const __grid_constant__ Parts strips) {
   alignas(8) __shared__ Strip strip;
   __shared__ Quantizer quantizers[2][kSide * kSide];
-  const auto part = strips.own();
+  const auto part = strips.at(blockIdx.x);
   const Picture picture(job, part.picture);
   if (!job.is_drawn(picture.image)) return;
   const int top = part.row * kJpegUnitSide, left = part.column * kStripWidth;
@@ -148,10 +162,16 @@ __global__ void __launch_bounds__(kStripThreads<Picture>)
     const int table = i / (kSide * kSide), place = i % (kSide * kSide);
     quantizers[table][place] = Quantizer(kQuantizers[table][place], picture.amount());
   }
-#pragma unroll 2
-  for (unsigned i = threadIdx.x; i < kSide * kStripWidth / 2; i += kStripThreads<Picture>) {
-    const int y = i / (kStripWidth / 2), x = i % (kStripWidth / 2);
-    if (2 * x < width) make_samples(job, picture, top, left, y, x, strip);
+  // A warp takes a row of quads at a time, with all its loads under way at once.
+#pragma unroll 1
+  for (int y = threadIdx.x / kWarpSize; y < kSide; y += kStripThreads<Picture> / kWarpSize) {
+    constexpr int kInLane = kStripWidth / 2 / kWarpSize;
+    Quad<Picture> quads[kInLane];
+#pragma unroll
+    for (int i = 0; i < kInLane; ++i)
+      quads[i].read(job, picture, top + 2 * y, left + 2 * (i * kWarpSize + lane()));
+#pragma unroll
+    for (int i = 0; i < kInLane; ++i) quads[i].put(y, i * kWarpSize + lane(), strip);
   }
   __syncthreads();
 
@@ -170,34 +190,44 @@ template <class Picture>
 __global__ void __launch_bounds__(kSquareThreads)
     colors_kernel(const __grid_constant__ Job job, const __grid_constant__ Planes planes,
                   const __grid_constant__ Parts squares, const jpeg::Upsampling upsampling) {
-  const auto square = squares.own();
+  const auto square = squares.at(blockIdx.x);
   const Picture picture(job, square.picture);
   const int column = column_in(square), top = first_row_in(square);
-  if (column >= job.width || !job.is_drawn(picture.image)) return;
+  if (column >= job.width || top >= job.height || !job.is_drawn(picture.image)) return;
   const auto plane = [&](int component) {
     return planes.of<Picture::kChannels>(square.picture, component);
   };
-  const auto chroma_in = [&](int row) {
-    const auto both = [&](int at) -> uint32_t {
-      const int offset = row * (planes.width / 2) + at;
-      return __ldg(plane(1) + offset) | __ldg(plane(2) + offset) << 16;
-    };
-    return upsampling.blend(both(upsampling.columns.own(column)),
-                            both(upsampling.columns.neighbour(column)));
-  };
+  int lumas[kSquareRun];
 #pragma unroll
-  for (int row = top; row < top + kSquareRun; ++row) {
-    if (row >= job.height) return;
-    const int luma = __ldg(plane(0) + row * planes.width + column);
+  for (int i = 0; i < kSquareRun; ++i)
+    lumas[i] = __ldg(advance(plane(0) + column, top + i, planes.width));
+  // The run's own rows of chroma, and one on either side, blended across.
+  uint32_t chromas[kSquareRun / 2 + 2];
+  if constexpr (Picture::kChannels == 3) {
+#pragma unroll
+    for (int i = 0; i < kSquareRun / 2 + 2; ++i) {
+      const int row = min(max(top / 2 + i - 1, 0), upsampling.rows.last);
+      const auto both = [&](int at) -> uint32_t {
+        const auto sample = [&](int component) {
+          return __ldg(advance(plane(component) + at, row, planes.width / 2));
+        };
+        return sample(1) | sample(2) << 16;
+      };
+      chromas[i] = upsampling.blend(both(upsampling.columns.own(column)),
+                                    both(upsampling.columns.neighbour(column)));
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kSquareRun; ++i) {
+    if (top + i >= job.height) return;
     if constexpr (Picture::kChannels == 1) {
-      picture.write(row, column, {luma});
+      picture.write(top + i, column, {lumas[i]});
     } else {
-      const uint32_t chroma =
-          upsampling.rounded(upsampling.blend(chroma_in(upsampling.rows.own(row)),
-                                              chroma_in(upsampling.rows.neighbour(row))),
-                             row, column);
-      const int color = jpeg::color_of(luma, chroma & 255, chroma >> 16);
-      picture.write(row, column, {color & 255, color >> 8 & 255, color >> 16});
+      const uint32_t own = chromas[i / 2 + 1],
+                     neighbour = upsampling.rows.is_smooth ? chromas[i / 2 + i % 2 * 2] : own;
+      const uint32_t chroma = upsampling.rounded(upsampling.blend(own, neighbour), i, column);
+      const int color = jpeg::color_of(lumas[i], chroma & 255, chroma >> 16);
+      picture.write(top + i, column, {color & 255, color >> 8 & 255, color >> 16});
     }
   }
 }

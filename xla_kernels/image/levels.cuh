@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/launch.cuh"
+#include "common/vector.cuh"
 #include "image/color/pixel.cuh"
 #include "image/tone.h"
 
@@ -17,9 +18,14 @@ class Picture {
   // Pictures are numbered through the batch.
   __device__ Picture(const Job& job, int64_t number) : job_(job) {
     const int64_t channels = job.planes * job.interleaved, pixels = int64_t{job.height} * job.width;
-    image = number / (channels / kChannels);
-    to_next_channel_ = job.interleaved > 1 ? 1 : pixels;
-    start_ = image * channels * pixels + (number * kChannels - image * channels) * to_next_channel_;
+    image = kChannels == 3 ? number : number / channels;
+    const int64_t first = number * kChannels - image * channels;
+    for (int c = 0; c < kChannels; ++c) {
+      const int64_t start =
+          image * channels * pixels + (first + c) * (job.interleaved > 1 ? 1 : pixels);
+      in_[c] = static_cast<const Stored*>(job.in) + start;
+      out_[c] = static_cast<Stored*>(job.out) + start;
+    }
   }
 
   __device__ float amount() const {
@@ -27,10 +33,9 @@ class Picture {
   }
 
   __device__ __forceinline__ void read(int row, int column, Levels& levels) const {
-    const Stored* pixel = static_cast<const Stored*>(job_.in) + offset_of(row, column);
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
-      const Stored value = pixel[c * to_next_channel_];
+      const Stored value = *at(in_[c], row, column);
       if constexpr (std::is_same_v<Stored, uint8_t>) {
         levels[c] = value;
       } else {
@@ -40,14 +45,13 @@ class Picture {
   }
 
   __device__ __forceinline__ void write(int row, int column, const Levels& levels) const {
-    Stored* pixel = static_cast<Stored*>(job_.out) + offset_of(row, column);
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
       const uint8_t level = levels[c];
       if constexpr (std::is_same_v<Stored, uint8_t>) {
-        pixel[c * to_next_channel_] = level;
+        *at(out_[c], row, column) = level;
       } else {
-        pixel[c * to_next_channel_] = static_cast<Stored>(color::to_unit<Wide<Stored>>(level));
+        *at(out_[c], row, column) = static_cast<Stored>(color::to_unit<Wide<Stored>>(level));
       }
     }
   }
@@ -55,12 +59,17 @@ class Picture {
   int64_t image;
 
  private:
-  __device__ int64_t offset_of(int row, int column) const {
-    return start_ + int64_t{row * job_.width + column} * job_.interleaved;
+  template <class Value>
+  __device__ Value* at(Value* corner, int row, int column) const {
+    Value* value =
+        advance(corner, row * job_.width + column, job_.interleaved * int(sizeof(Value)));
+    __builtin_assume(__isGlobal(value));
+    return value;
   }
 
   const Job& job_;
-  int64_t start_, to_next_channel_;
+  const Stored* in_[kChannels];
+  Stored* out_[kChannels];
 };
 
 // Calls `visit` with the type of the job's pictures, and their number.
@@ -74,7 +83,7 @@ cudaError_t with_pictures(const Job& job, Visit visit) {
   });
 }
 
-// Cuts each picture into a grid of parts, with a block for each.
+// Cuts each picture into a grid of parts, which are numbered through the batch.
 struct Parts {
   struct Part {
     int64_t picture;
@@ -85,8 +94,8 @@ struct Parts {
 
   int64_t in(int64_t pictures) const { return pictures * down.value() * across.value(); }
 
-  __device__ Part own() const {
-    const auto [row_in_all, column] = across.divide(blockIdx.x);
+  __device__ Part at(int number) const {
+    const auto [row_in_all, column] = across.divide(number);
     const auto [picture, row] = down.divide(row_in_all);
     return {picture, row, column};
   }
@@ -107,7 +116,7 @@ __device__ inline int column_in(const Parts::Part& square) {
 }
 
 __device__ inline int first_row_in(const Parts::Part& square) {
-  return square.row * kSquareSide + threadIdx.x / kWarpSize * kSquareRun;
+  return square.row * kSquareSide + warp_in_block() * kSquareRun;
 }
 
 }  // namespace jaxops::tone

@@ -5,7 +5,8 @@
 #include "common/arithmetic.cuh"
 #include "common/divisor.cuh"
 #include "common/launch.cuh"
-#include "image/color/pixel.cuh"
+#include "common/vector.cuh"
+#include "image/tile/mapping.cuh"
 
 namespace jaxops {
 namespace {
@@ -35,17 +36,17 @@ struct alignas(16) Tile {
 // The two taps along one axis.
 template <class T>
 struct Taps {
-  __device__ Taps(T place, int last, int stride) {
-    const T before = floor(place - T{0.5});
-    weight = place - T{0.5} - before;
-    const int index = min(int(before), last);
+  __device__ Taps(T place, int last, int stride, T factor) {
+    const image::Floor<T> before(place - T{0.5});
+    weights = image::tap_weights<2>(before.fraction, factor);
+    const int index = min(before.whole, last);
     first = max(index, 0) * stride, second = min(index + 1, last) * stride;
   }
 
-  __device__ T blend(T a, T b) const { return (1 - weight) * a + weight * b; }
+  __device__ T blend(T a, T b) const { return weights.values[0] * a + weights.values[1] * b; }
 
   int first, second;
-  T weight;
+  image::Packed<T, 2> weights;
 };
 
 // With kIsRgb, a pixel's three values are side by side.
@@ -96,12 +97,18 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
                                               target[kIsRgb ? c : c * out.channel_stride]);
     };
     if (x >= 0 && x <= tile.width && y >= 0 && y <= tile.height) {
-      const Taps<T> across(x, tile.last_column, step), down(y, tile.last_row, in.width * step);
+      constexpr bool kIsBytes = std::is_same_v<Stored, uint8_t>;
+      const Taps<T> across(x, tile.last_column, step, kIsBytes ? image::kByteFactorAcross : 1),
+          down(y, tile.last_row, in.width * step, kIsBytes ? image::kByteFactorDown : 1);
       put([&](int c) {
-        const Stored* __restrict__ plane = tile.image + (kIsRgb ? c : c * in.channel_stride);
+        const auto tap = [&](int at) -> T {
+          const Stored value = __ldg(advance(tile.image, at, int(sizeof(Stored))) +
+                                     (kIsRgb ? c : c * in.channel_stride));
+          if constexpr (kIsBytes) return __uint_as_float(value);
+          return color::to_unit<T>(value);
+        };
         const auto in_row = [&](int start) {
-          return across.blend(color::to_unit<T>(__ldg(plane + (start + across.first))),
-                              color::to_unit<T>(__ldg(plane + (start + across.second))));
+          return across.blend(tap(start + across.first), tap(start + across.second));
         };
         return down.blend(in_row(down.first), in_row(down.second));
       });

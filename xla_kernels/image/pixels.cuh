@@ -40,6 +40,13 @@ __device__ const T* values_of(const Parameter& parameter, int64_t image) {
   return static_cast<const T*>(parameter.data) + image * parameter.image_stride;
 }
 
+// The width and the height of the result's corner that counts.
+__device__ inline int2 extent_of(const Stage& stage, const Parameter& extent, int64_t image) {
+  const int32_t* own = values_of<int32_t>(extent, image);
+  if (!own) return {stage.out.width, stage.out.height};
+  return {min(max(own[1], 1), stage.out.width), min(max(own[0], 1), stage.out.height)};
+}
+
 __device__ inline bool is_on_route(const Stage& stage, int64_t image) {
   const int32_t* drawn = values_of<int32_t>(stage.route.drawn, image);
   return !drawn || (stage.route.number == Route::kAny ? *drawn >= 0 : *drawn == stage.route.number);

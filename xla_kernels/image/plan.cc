@@ -27,11 +27,17 @@ bool has_plain_rows(const Stage& stage) {
 bool suits_streaming(const Stage& stage) {
   const Images& out = stage.out;
   if (out.column_stride == 4) return stage.points.all == 0;
-  const color::Adjustment& first = stage.points.list[0];
-  const bool is_line = first.is(color::kIsLine) && !first.is(color::kNeedsMean) && !first.clip;
+  bool is_rounded = false;
+  for (int i = 0; i < stage.points.all; ++i) {
+    const color::Adjustment& each = stage.points.list[i];
+    const bool is_line = each.is(color::kIsLine) && !each.is(color::kNeedsMean) && !is_rounded;
+    const bool rounds = each.is(color::kKeepsBits) && out.dtype == DType::kUint8;
+    if (!is_line && !rounds && !(each.is(color::kErases) && !each.clip)) return false;
+    is_rounded |= rounds;
+  }
   bool is_packed = out.width % 4 == 0 && reinterpret_cast<uintptr_t>(out.data) % 16 == 0;
   for (const int64_t offset : out.view_offsets) is_packed &= offset % 4 == 0;
-  return is_packed && out.dtype != DType::kUint16 && stage.points.all <= (is_line ? 1 : 0);
+  return is_packed && out.dtype != DType::kUint16;
 }
 
 // For the images that have few taps, or none if it can't take those. It clips, at no cost.
@@ -47,11 +53,11 @@ std::optional<BandKernel> few_taps_kernel_for(const Stage& stage, Work work) {
   const int taps =
       wanted == 0 || wanted > 8 || geometry.surround.data ? most : std::clamp(wanted, 2, most);
   if (!is_bytes(stage) || geometry.filter == Filter::kNearest || !may_clip || in.width < taps ||
-      in.height == 0 || work == Work::kRingStencil || work == Work::kMedian ||
-      !(is_rgb || is_rgba || has_plain_rows(stage))) {
+      in.height == 0 || !(is_rgb || is_rgba || has_plain_rows(stage))) {
     return {};
   }
   const bool has_planes = is_rgb && in.column_stride == 1;
+  if ((work == Work::kRingStencil || work == Work::kMedian) && (!is_rgb || has_planes)) return {};
   if (is_rgb && work == Work::kWrite && suits_streaming(stage)) work = Work::kStream;
   return BandKernel{has_planes ? Reader::kFewTapsOfPlanes : Reader::kFewTaps, layout, work, taps};
 }

@@ -33,10 +33,14 @@ enum class Layout { kRgb, kRgba, kOne, kTwo, kFour, kOneDouble };
 // What a band kernel does besides reading, and the point ops. To stream is to write row by row.
 enum class Work { kWrite, kSum, kSlidingStencil, kRingStencil, kStream, kMedian };
 
+constexpr bool runs_stencil(Work work) {
+  return work == Work::kSlidingStencil || work == Work::kRingStencil || work == Work::kMedian;
+}
+
 // A reader of few taps is compiled for 2 to 8 of them, and for 10, if it has the registers.
 constexpr int kMostFewTaps = 10;
 constexpr int most_few_taps(Layout layout, Work work) {
-  return layout == Layout::kRgba || work == Work::kSlidingStencil ? 6 : kMostFewTaps;
+  return layout == Layout::kRgba || runs_stencil(work) ? 6 : kMostFewTaps;
 }
 
 constexpr int kMostSlidingRadius = 11;

@@ -175,6 +175,7 @@ constexpr int kMaxSlots = 32, kMaxEnhancement = 64;
 // Ops on the 256 levels of three channels, one in each slot. policy.py describes the parameters.
 struct Policy {
   Parameter ops, amounts, matrices, fill;
+  Parameter extent;  // null, or int32: the height and width of the corner that is the image
   int slots;
   bool filters;  // whether a warp may be other than kNearest
 };

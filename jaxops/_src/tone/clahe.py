@@ -27,6 +27,17 @@ def equalize_tiles(
     return jnp.stack(lab_to_rgb([_equalized(lightness, clip_limit, grid, size), a, b]), 2)
 
 
+def _levels_per_pixel(area: Any) -> Any:
+    """255 / area, correctly rounded. XLA's quotient on a GPU is not, and ties would fall apart."""
+    if not isinstance(area, Array):
+        return 255 / area
+    fraction, exponent = jnp.frexp(255 / area)
+    digits, whole = (fraction * 2**24).astype(jnp.int32), area.astype(jnp.int32)
+    rest = (jnp.int32(255) << 24 - exponent) - digits * whole  # Both terms wrap, and it doesn't.
+    digits += (rest + whole // 2) // whole
+    return digits.astype(jnp.float32) * lax.bitcast_convert_type(exponent + 103 << 23, jnp.float32)
+
+
 def _tables(counts: Array, clip_limit: Array, area: Any) -> Array:
     """For `[tiles, 256]`. What is clipped off is dealt out evenly, with the rest at even steps."""
     most, clip_limit = 1.5 * 2**30, clip_limit.astype(jnp.float32)
@@ -36,7 +47,7 @@ def _tables(counts: Array, clip_limit: Array, area: Any) -> Array:
     levels, step = LEVELS[None], 256 // jnp.maximum(remainder, 1)
     dealt = each * (levels + 1) + jnp.minimum(levels // step + 1, remainder)
     sums = (jnp.cumsum(kept, 1, jnp.int32) + dealt).astype(jnp.float32)
-    return jnp.minimum(jnp.round(sums * (255 / area)), 255).astype(jnp.int32)
+    return jnp.minimum(jnp.round(sums * _levels_per_pixel(area)), 255).astype(jnp.int32)
 
 
 def _between(side: int, tile: Any, count: int) -> tuple[Array, ...]:

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+import jaxops
 from jaxops import augment as A
 from tests.augment.stage.test_paths import (
     H_FLIP,
@@ -41,6 +42,16 @@ def test_every_number_of_taps(interpolation, antialias, sides, form, backend, rn
     crop = A.RandomResizedCrop((40, 70), (0.2, 1), (1.5, 2), interpolation, antialias)
     for last in (COLORS, [A.RandomApply([JITTER]), A.RandomErasing(), NORMALIZE]):
         run([V_FLIP, crop, H_FLIP, V_FLIP, *last], form, sides, rng, batch=16)
+
+
+@pytest.mark.parametrize("stencil", [A.MotionBlur(9), A.MedianBlur(9), A.GaussianBlur(29, 4)])
+@pytest.mark.parametrize(
+    ("interpolation", "sides"),
+    [("bilinear", (30, 250)), ("bilinear", (110, 800)), ("bicubic", (5, 7))],
+)
+def test_few_taps_into_a_ring(interpolation, sides, stencil, backend, rng):
+    crop = A.RandomResizedCrop((40, 270), (0.2, 1), (5, 9), interpolation)
+    run([V_FLIP, crop, H_FLIP, stencil, NORMALIZE], BYTES[0], sides, rng, batch=16)
 
 
 @pytest.mark.parametrize("form", BYTES, ids=name_of)
@@ -142,10 +153,41 @@ def test_rows_that_are_streamed(then, result, mode, axis, backend, rng):
     steps += [A.RandomApply([NORMALIZE], 0.7)] * (result != "uint8")
     form = "uint8", 3, axis, result, None
     view, images, params = prepared(steps, form, (50, 150), rng, batch=16)
-    assert "stream" in view.explain(images.shape)
+    with jaxops.use_backend("cuda"):
+        assert "stream" in view.explain(images.shape)
     boxes = [(0, 1, 5 * k, 15 * k - 1) for k in range(1, 11)]
     boxes += [(-5, -7, 30, 40), (-40, -50, 220, 500), (60, 50, 10, 10), (3, 4, 0, 5)]
     params["steps"][1]["box"][: len(boxes)] = boxes
     if then == "policy":
         params["steps"][5]["op"][:] = 0  # the identity, so that a tie is off by just one level
     check(view, images, params=params, tolerance=TOLERANCE + (then == "policy") / 255)
+
+
+LINES, BRIGHTNESS = A.RandomBrightnessContrast(0.6, 1, p=0.8), A.ColorJitter(0.9)
+HOLES = A.CoarseDropout((1, 4), (0.1, 0.7), (0.1, 0.7), 0.4, p=0.8)
+ERASING = A.RandomErasing(0.8, value="random")
+
+
+@pytest.mark.parametrize(
+    ("steps", "axis", "result"),
+    [
+        ([LINES, NORMALIZE], -1, "bfloat16"),
+        ([BRIGHTNESS, LINES, A.RandomChoice([LINES, A.Normalize(0.2, 0.3)])], -3, "float32"),
+        ([HOLES, LINES, A.RandomApply([NORMALIZE]), ERASING], -1, "float32"),
+        ([ERASING, HOLES, NORMALIZE], -3, "float16"),
+        ([LINES, HOLES], -1, "uint8"),
+        ([HOLES, A.RandomPosterize(8), A.RandomPosterize(3)], -1, "uint8"),
+    ],
+)
+@pytest.mark.parametrize("padding", [0, (2, 30)], ids=str)
+def test_point_ops_on_rows_that_are_streamed(padding, steps, axis, result, backend, rng):
+    rounds = isinstance(steps[-1], A.RandomPosterize)
+    steps = [A.RandomResizedCrop((43, 72)), A.Pad(padding, 0.4), *steps]
+    view, images, params = prepared(steps, ("uint8", 3, axis, result, None), (50, 90), rng, 16)
+    if rounds:  # A resized value may lie on a tie.
+        params["steps"][0]["box"][:] = 2, 5, 43, 72
+    with jaxops.use_backend("cuda"):
+        assert "stream" in view.explain(images.shape)
+    expected = check(view, images, params=params)
+    many = jax.tree.map(lambda x: np.concatenate([x] * 256), (params, images))
+    np.testing.assert_array_equal(jax.jit(view.apply)(*many)[-len(images) :], expected)

@@ -47,6 +47,10 @@ def kernels_of(steps, shape=PHOTO, dtype="uint8", **options):
     ("steps", "shape", "dtype", "kernels"),
     [
         ([CROP, NORMALIZE], PHOTO, "uint8", [STREAM]),
+        ([CROP, A.RandomBrightnessContrast(), NORMALIZE, A.RandomErasing()], PHOTO, "uint8", [STREAM]),
+        ([CROP, A.RandomPosterize(3), A.ColorJitter(0.4)], PHOTO, "uint8", [FEW_TAPS]),
+        ([CROP, A.GaussianNoise()], PHOTO, "uint8", [FEW_TAPS]),
+        ([CROP, A.MotionBlur()], PHOTO, "uint8", ["band(few taps, RGB, ring stencil)", STREAM]),
         ([A.RandomResizedCrop(223)], PHOTO, "uint8", [FEW_TAPS]),
         ([CROP], (256, 256, 4), "uint8", ["band(few taps, RGBA, write)"]),
         ([CROP], PHOTO, "float32", ["band(many taps, RGB, write)"]),
@@ -106,7 +110,7 @@ def test_the_kernels_of_common_stages(steps, shape, dtype, kernels):
     ids=lambda step: type(step).__name__,
 )
 def test_no_point_op_takes_a_stage_to_another_reader_or_stencil(step):
-    assert kernels_of([CROP, step]) == [FEW_TAPS]
+    assert kernels_of([CROP, step]) in ([FEW_TAPS], [STREAM])
     works = "sum", "sliding stencil", "write"
     view = A.Compose([CROP, CONTRAST, A.GaussianBlur(23), step])
     assert kernels_of([view]) == [f"band(few taps, RGB, {work})" for work in works]

@@ -4,7 +4,7 @@
 namespace jaxops::image {
 
 static const bool are_listed[] = {
-    instances<Reader::kFewTaps, Layout::kRgb, kWrite, kSum, kSliding>(),
+    instances<Reader::kFewTaps, Layout::kRgb, kWrite, kSum, kSliding, kRing>(),
     instances<Reader::kFewTapsOfPlanes, Layout::kRgb, kWrite, kSum, kSliding>(),
     instances<Reader::kFewTaps, Layout::kOne, kWrite, kSum, kSliding>(),
     instances<Reader::kFewTaps, Layout::kRgba, kWrite>(),

@@ -8,6 +8,7 @@ static const bool are_listed[] = {
     instances<Reader::kCopyFine, Layout::kRgb, Work::kMedian>(),
     instances<Reader::kCopy, Layout::kOne, Work::kMedian>(),
     instances<Reader::kCopy, Layout::kOneDouble, Work::kMedian>(),
+    instances<Reader::kFewTaps, Layout::kRgb, Work::kMedian>(),
     instances<Reader::kManyTapsOfBytes, Layout::kRgb, Work::kMedian>(),
     instances<Reader::kManyTaps, Layout::kRgb, Work::kMedian>(),
     instances<Reader::kManyTaps, Layout::kOne, Work::kMedian>(),

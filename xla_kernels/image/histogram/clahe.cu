@@ -1,5 +1,8 @@
 // CLAHE. A block makes a tile's table from its histogram, and then each pixel blends the tables of
 // the four nearest tiles. clahe.py is its jnp twin.
+#include <climits>
+
+#include "common/staging.cuh"
 #include "common/sum.cuh"
 #include "image/edge.h"
 #include "image/histogram/lab.cuh"
@@ -9,6 +12,7 @@ namespace jaxops::tone {
 namespace {
 
 constexpr int kLevelsInLane = kLevels / kWarpSize, kWeightBits = 11;
+constexpr int kLeastWarps = 4, kMostWarps = 16;  // in a block that makes tables
 
 struct Tiles {
   Parts grid;
@@ -17,12 +21,27 @@ struct Tiles {
   uint8_t* tables;
 };
 
-// Its first level is then the one that is equalized.
+// So many parts follow each other in a block, which makes its copy of the Lab tables pay.
+struct Turns {
+  Turns(int64_t parts, int least, int most)
+      : parts(parts),
+        in_block(least * std::clamp<int64_t>(parts / kEnoughBlocks / least, 1, most)) {}
+
+  int64_t blocks() const { return ceil_div(parts, in_block); }
+  __device__ int first() const { return blockIdx.x * in_block; }
+  __device__ int end() const { return min(parts, first() + int64_t{in_block}); }
+
+  static constexpr int kEnoughBlocks = 4096;
+  int64_t parts;
+  int in_block;
+};
+
 template <class Picture>
-__device__ __forceinline__ void read_pixel(const Picture& picture, int row, int column,
-                                           typename Picture::Levels& pixel) {
-  picture.read(row, column, pixel);
-  if constexpr (Picture::kChannels == 3) rgb_to_lab(pixel);
+__device__ const LabTables& lab_tables_for() {
+  if constexpr (Picture::kChannels == 1) return kLab;
+  const LabTables& lab = shared_lab_tables();
+  __syncthreads();
+  return lab;
 }
 
 // For a whole warp. What is clipped off is dealt out evenly, and its remainder at even steps.
@@ -35,7 +54,8 @@ __device__ inline uint2 table_of(const int* counts, int limit, float levels_per_
     clipped += counts[first + i] - own[i];
   }
   clipped = warp_sum(clipped);
-  const int remainder = clipped % kLevels, step = kLevels / max(remainder, 1);
+  const int remainder = clipped % kLevels;
+  const float per_step = 1.f / (kLevels / max(remainder, 1));
 #pragma unroll
   for (int i = 0; i < kLevelsInLane; ++i) own[i] = total += own[i];
   int through_own = total;
@@ -46,42 +66,67 @@ __device__ inline uint2 table_of(const int* counts, int limit, float levels_per_
   uint32_t words[2] = {};
 #pragma unroll
   for (int i = 0; i < kLevelsInLane; ++i) {
-    const int level = first + i,
-              dealt = clipped / kLevels * (level + 1) + min(level / step + 1, remainder);
+    const int level = first + i, steps = (level + 0.5f) * per_step,
+              dealt = clipped / kLevels * (level + 1) + min(steps + 1, remainder);
     const int sum = through_own - total + own[i] + dealt;
     words[i / 4] |= uint32_t(min(__float2int_rn(sum * levels_per_pixel), 255)) << i % 4 * 8;
   }
   return {words[0], words[1]};
 }
 
+// A small tile has a warp to itself, and a large one the whole block.
 template <class Picture>
-__global__ void tables_kernel(const __grid_constant__ Job job,
-                              const __grid_constant__ Tiles tiles) {
-  __shared__ int counts[kLevels];
-  const auto tile = tiles.grid.own();
-  const Picture picture(job, tile.picture);
-  if (!job.is_drawn(picture.image)) return;
-  for (int level = threadIdx.x; level < kLevels; level += blockDim.x) counts[level] = 0;
-  __syncthreads();
-
+__global__ void __launch_bounds__(kMostWarps* kWarpSize)
+    tables_kernel(const __grid_constant__ Job job, const __grid_constant__ Tiles tiles,
+                  const Turns turns, int warps_in_tile) {
+  const LabTables& lab = lab_tables_for<Picture>();
+  const int warp = warp_in_block(), own = warps_in_tile > 1 ? warp : 0;
+  int* counts = reinterpret_cast<int*>(dynamic_shared()) + (warp - own) * kLevels;
+  const auto synchronise = [&] { warps_in_tile > 1 ? __syncthreads() : __syncwarp(); };
   const int height = tiles.twice[0].value() / 2, width = tiles.twice[1].value() / 2;
-  for (int x = lane(); x < width; x += kWarpSize) {
-    const int column = image::fold(tile.column * width + x, job.width, image::Edge::kReflect);
-#pragma unroll 4
-    for (int y = threadIdx.x / kWarpSize; y < height; y += blockDim.x / kWarpSize) {
-      typename Picture::Levels pixel;
-      read_pixel(picture, image::fold(tile.row * height + y, job.height, image::Edge::kReflect),
-                 column, pixel);
-      atomicAdd(&counts[pixel[0]], 1);
+#pragma unroll 1
+  for (int64_t number = turns.first() + warp - own; number < turns.end();
+       number += warps_in_tile > 1 ? 1 : kLeastWarps) {
+    const auto tile = tiles.grid.at(number);
+    const Picture picture(job, tile.picture);
+    if (!job.is_drawn(picture.image)) continue;
+    synchronise();
+    if (own == 0) {
+      for (int level = lane(); level < kLevels; level += kWarpSize) counts[level] = 0;
     }
-  }
-  __syncthreads();
+    synchronise();
 
-  if (threadIdx.x >= kWarpSize) return;
-  const float clip = picture.amount(), most = 0x1.8p30f;
-  const int limit = clip > 0 ? fmaxf(fminf(clip * tiles.pixels_per_level, most), 1) : most;
-  reinterpret_cast<uint2*>(tiles.tables + int64_t{blockIdx.x} * kLevels)[lane()] =
-      table_of(counts, limit, tiles.levels_per_pixel);
+    constexpr int kAtOnce = 8;
+#pragma unroll 1
+    for (int top = own * kAtOnce; top < height; top += warps_in_tile * kAtOnce) {
+      const int row = image::fold(tile.row * height + min(top + lane() % kAtOnce, height - 1),
+                                  job.height, image::Edge::kReflect);
+#pragma unroll 1
+      for (int x = lane(); x - lane() < width; x += kWarpSize) {
+        const int column =
+            image::fold(tile.column * width + min(x, width - 1), job.width, image::Edge::kReflect);
+        typename Picture::Levels pixels[kAtOnce];
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i)
+          picture.read(__shfl_sync(kWholeWarp, row, i), column, pixels[i]);
+        if constexpr (Picture::kChannels == 3) {
+#pragma unroll
+          for (auto& pixel : pixels) rgb_to_lab(lab, pixel);
+        }
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          if (x < width && top + i < height) atomicAdd(&counts[pixels[i][0]], 1);
+        }
+      }
+    }
+    synchronise();
+
+    if (own > 0) continue;
+    const float clip = picture.amount(), most = 0x1.8p30f;
+    const int limit = clip > 0 ? fmaxf(fminf(clip * tiles.pixels_per_level, most), 1) : most;
+    reinterpret_cast<uint2*>(tiles.tables + number * kLevels)[lane()] =
+        table_of(counts, limit, tiles.levels_per_pixel);
+  }
 }
 
 // Along one axis: the tiles whose centres lie on either side of a pixel, and the second's weight.
@@ -92,43 +137,54 @@ struct Between {
     weight = twice.quotient((past << kWeightBits) + twice.value() / 2);
   }
 
-  __device__ int blend(int of_first, int of_second) const {
-    return (of_first << kWeightBits) + weight * (of_second - of_first);
-  }
-
   int first, second, weight;
 };
+
+__device__ int blend(int weight, int first, int second) {
+  return ((1 << kWeightBits) - weight) * first + weight * second;
+}
 
 template <class Picture>
 __global__ void __launch_bounds__(kSquareThreads)
     blend_kernel(const __grid_constant__ Job job, const __grid_constant__ Tiles tiles,
-                 const __grid_constant__ Parts squares) {
-  const auto square = squares.own();
-  const Picture picture(job, square.picture);
-  const int column = column_in(square), top = first_row_in(square);
-  if (column >= job.width || !job.is_drawn(picture.image)) return;
-  const uint8_t* tables = tiles.tables + square.picture * job.grid[0] * job.grid[1] * kLevels;
-  const Between across(column, tiles.twice[1], job.grid[1]);
+                 const __grid_constant__ Parts squares, const Turns turns) {
+  const LabTables& lab = lab_tables_for<Picture>();
+#pragma unroll 1
+  for (int number = turns.first(); number < turns.end(); ++number) {
+    const auto square = squares.at(number);
+    const Picture picture(job, square.picture);
+    const int column = min(column_in(square), job.width - 1), top = first_row_in(square);
+    if (top >= job.height || !job.is_drawn(picture.image)) continue;
+    const int rows = column_in(square) < job.width ? job.height - top : 0;
 
-  // The result may be the source, so no load could pass a store.
-  typename Picture::Levels pixels[kSquareRun];
+    // The result may be the source, so no load could pass a store. Nor may a lane that has no pixel
+    // read another's.
+    typename Picture::Levels pixels[kSquareRun] = {};
 #pragma unroll
-  for (int i = 0; i < kSquareRun; ++i) {
-    if (top + i < job.height) read_pixel(picture, top + i, column, pixels[i]);
-  }
+    for (int i = 0; i < kSquareRun; ++i) {
+      if (i < rows) picture.read(top + i, column, pixels[i]);
+    }
+    const uint8_t* tables = tiles.tables + square.picture * job.grid[0] * job.grid[1] * kLevels;
+    const Between across(column, tiles.twice[1], job.grid[1]),
+        down(min(top + lane() % kSquareRun, job.height - 1), tiles.twice[0], job.grid[0]);
+    const uint8_t *left = tables + across.first * kLevels,
+                  *right = tables + across.second * kLevels;
 #pragma unroll
-  for (int i = 0; i < kSquareRun; ++i) {
-    if (top + i >= job.height) return;
-    const Between down(top + i, tiles.twice[0], job.grid[0]);
-    const auto in_row = [&](int row) {
-      const uint8_t* entries = tables + row * job.grid[1] * kLevels + pixels[i][0];
-      return across.blend(__ldg(entries + across.first * kLevels),
-                          __ldg(entries + across.second * kLevels));
-    };
-    pixels[i][0] =
-        rounded_shift(down.blend(in_row(down.first), in_row(down.second)), 2 * kWeightBits);
-    if constexpr (Picture::kChannels == 3) lab_to_rgb(pixels[i]);
-    picture.write(top + i, column, pixels[i]);
+    for (int i = 0; i < kSquareRun; ++i) {
+      if constexpr (Picture::kChannels == 3) rgb_to_lab(lab, pixels[i]);
+      const auto of_row = [&](int value) { return __shfl_sync(kWholeWarp, value, i); };
+      const auto in_row = [&](int row) {
+        const int at = of_row(row * job.grid[1] * kLevels) + pixels[i][0];
+        return blend(across.weight, __ldg(advance(left, at, 1)), __ldg(advance(right, at, 1)));
+      };
+      pixels[i][0] = rounded_shift(
+          blend(of_row(down.weight), in_row(down.first), in_row(down.second)), 2 * kWeightBits);
+      if constexpr (Picture::kChannels == 3) lab_to_rgb(lab, pixels[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < kSquareRun; ++i) {
+      if (i < rows) picture.write(top + i, column, pixels[i]);
+    }
   }
 }
 
@@ -143,14 +199,20 @@ cudaError_t run_clahe(cudaStream_t stream, const Job& job, void* workspace) {
                        255 / area,
                        area / kLevels,
                        static_cast<uint8_t*>(workspace)};
-  const int warps = std::clamp<int>(area / 1024, 1, std::min(height, 16));
+  const int warps_in_tile = area < 4096 ? 1 : std::clamp<int>(height / 8, kLeastWarps, kMostWarps);
+  const int warps = std::max(warps_in_tile, kLeastWarps), tiles_at_once = warps / warps_in_tile;
   const Parts squares = squares_of(job);
   return with_pictures(job, [&](auto type, int64_t count) {
     using Own = typename decltype(type)::type;
+    const Turns of_tiles(tiles.grid.in(count), tiles_at_once, 4),
+        of_squares(squares.in(count), 1, 8);
+    if (std::max(of_tiles.parts, of_squares.parts) > INT_MAX) return cudaErrorInvalidConfiguration;
+    const Grid grid = {of_tiles.blocks(), warps * kWarpSize,
+                       tiles_at_once * kLevels * int(sizeof(int))};
     JAXOPS_RETURN_IF_FAILED(
-        launch(tables_kernel<Own>, {tiles.grid.in(count), warps * kWarpSize}, stream, job, tiles));
-    return launch(blend_kernel<Own>, {squares.in(count), kSquareThreads}, stream, job, tiles,
-                  squares);
+        launch(tables_kernel<Own>, grid, stream, job, tiles, of_tiles, warps_in_tile));
+    return launch(blend_kernel<Own>, {of_squares.blocks(), kSquareThreads}, stream, job, tiles,
+                  squares, of_squares);
   });
 }
 

@@ -6,7 +6,7 @@
 
 namespace jaxops::tone {
 
-struct LabTables {
+struct alignas(16) LabTables {
   static constexpr int kWhite = 255 << 3, kFineWhite = 1 << 12;
 
   constexpr LabTables() {
@@ -40,6 +40,15 @@ struct LabTables {
 
 __device__ const LabTables kLab = LabTables();
 
+// A copy in shared memory, whose addresses take fewer instructions. For the whole block, which must
+// then synchronise.
+__device__ inline const LabTables& shared_lab_tables() {
+  __shared__ uint4 copy[sizeof(LabTables) / sizeof(uint4)];
+  for (int i = threadIdx.x; i < sizeof(LabTables) / sizeof(uint4); i += blockDim.x)
+    copy[i] = reinterpret_cast<const uint4*>(&kLab)[i];
+  return reinterpret_cast<const LabTables&>(copy);
+}
+
 __device__ inline int rounded_shift(int value, int bits) {
   return (value + (1 << (bits - 1))) >> bits;
 }
@@ -47,17 +56,17 @@ __device__ inline int rounded_shift(int value, int bits) {
 __device__ inline int within(int value, int most) { return min(max(value, 0), most); }
 
 // a and b are centred on 0.
-__device__ __forceinline__ void rgb_to_lab(int (&pixel)[3]) {
-  const int r = kLab.linear[pixel[0]], g = kLab.linear[pixel[1]], b = kLab.linear[pixel[2]];
+__device__ __forceinline__ void rgb_to_lab(const LabTables& lab, int (&pixel)[3]) {
+  const int r = lab.linear[pixel[0]], g = lab.linear[pixel[1]], b = lab.linear[pixel[2]];
   const auto root = [&](int red, int green, int blue) -> int {
-    return kLab.roots[rounded_shift(red * r + green * g + blue * b, 12)];
+    return lab.roots[rounded_shift(red * r + green * g + blue * b, 12)];
   };
   const int x = root(1777, 1541, 778), y = root(871, 2929, 296), z = root(73, 448, 3575);
   pixel[0] = within(rounded_shift(296 * y - 1336934, 15), 255);
   pixel[1] = rounded_shift(500 * (x - y), 15), pixel[2] = rounded_shift(200 * (y - z), 15);
 }
 
-__device__ __forceinline__ void lab_to_rgb(int (&pixel)[3]) {
+__device__ __forceinline__ void lab_to_rgb(const LabTables& lab, int (&pixel)[3]) {
   const auto cube = [](int t) {
     return rounded_shift(t > 3390 ? rounded_shift(t * t, 14) * t : 2104 * (t - 2260), 14);
   };
@@ -65,7 +74,7 @@ __device__ __forceinline__ void lab_to_rgb(int (&pixel)[3]) {
   const int x = cube(middle + rounded_shift(33554 * pixel[1], 10)), y = cube(middle),
             z = cube(middle - rounded_shift(83886 * pixel[2], 10));
   const auto level = [&](int of_x, int of_y, int of_z) -> int {
-    return kLab.levels[within(rounded_shift(of_x * x + of_y * y + of_z * z, 14), kLab.kFineWhite)];
+    return lab.levels[within(rounded_shift(of_x * x + of_y * y + of_z * z, 14), lab.kFineWhite)];
   };
   pixel[0] = level(12615, -6296, -2223), pixel[1] = level(-3773, 7684, 185);
   pixel[2] = level(217, -836, 4715);

@@ -19,9 +19,10 @@ __device__ inline float to_normal(uint32_t word) {
 
 // The first table has the top, left, bottom and right of a box, sigma, and a key. The second has a
 // channel's mean and key.
-template <bool kErases>
+template <bool kOverwrites>
 struct InBox : Op {
-  static constexpr unsigned kFlags = kHasTable | kReadsPlace | kIsLinear;
+  static constexpr unsigned kFlags =
+      kHasTable | kReadsPlace | kIsLinear | (kOverwrites ? kErases : 0);
 
   template <int kChannels>
   static __device__ void prepare(Ready<float>& ready, const Tables& tables) {
@@ -42,14 +43,14 @@ struct InBox : Op {
       const float* own = tables.of(1, c);
       float added = __ldg(own);
       if (sigma != 0) added += sigma * to_normal(scramble(of_place + uint32_t(__ldg(own + 1))));
-      value = kErases ? added : value + added;
+      value = kOverwrites ? added : value + added;
     });
   }
 
   template <bool kReverse, int kChannels>
   static __device__ void through(const Ready<float>& ready, const float (&)[1][kChannels],
                                  float (&vectors)[1][kChannels], const Tables& tables) {
-    if (kErases && meets_box(ready, tables.place, tables.place))
+    if (kOverwrites && meets_box(ready, tables.place, tables.place))
       memset(vectors, 0, sizeof(vectors));
   }
 };

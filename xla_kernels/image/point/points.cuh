@@ -151,6 +151,8 @@ class Points {
     }
   }
 
+  __device__ const Ready& turn(int number) const { return turns_[number]; }
+
   // Numbers of turns: before the mean, or -1 if none needs it; before the stencil or the global op;
   // and in all.
   int before_mean, before, all;

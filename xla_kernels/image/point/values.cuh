@@ -102,7 +102,7 @@ struct Solarize : OfValues<Solarize> {
 };
 
 struct Posterize : OfValues<Posterize> {
-  static constexpr Traits kTraits = {14, "posterize", 2, kIsCommon};
+  static constexpr Traits kTraits = {14, "posterize", 2, kIsCommon | kKeepsBits};
 
   template <int kChannels, class T>
   static __device__ void prepare(Ready<T>& ready, const Tables&) {

@@ -28,14 +28,14 @@ __device__ uint32_t* histograms_of(const Stage& stage, int64_t image) {
 struct Shares {
   explicit Shares(const Stage& stage) : in_row(stage.global_op.intermediate.row_stride / 16) {
     constexpr int64_t kLeast = 2048, kMost = 16384, kEnoughBlocks = 1024;
-    vectors = in_row.value() * stage.out.height;
+    const int vectors = in_row.value() * stage.out.height;
     const int64_t most = std::clamp(stage.images * vectors / kEnoughBlocks, kLeast, kMost);
     in_block = even_part(vectors, most);
     blocks = Divisor<int64_t>(ceil_div(vectors, in_block));
   }
 
   Divisor<int> in_row;
-  int vectors, in_block;
+  int in_block;
   Divisor<int64_t> blocks;
 };
 
@@ -55,9 +55,11 @@ __global__ void __launch_bounds__(kMostHistogramThreads)
     for (int c = 0; c < 3; ++c) add(c * kLevels + level_in(pixel, c));
   };
   const uint4* vectors = reinterpret_cast<const uint4*>(pixels_of(stage, image, round.number));
-  const int begin = part * shares.in_block, end = min(begin + shares.in_block, shares.vectors);
+  const auto [width, height] = extent_of(stage, stage.policy.extent, image);
+  const int begin = part * shares.in_block,
+            end = min(begin + shares.in_block, height * shares.in_row.value());
   // A row's last vector may hold padding, which was never written.
-  const int whole = stage.out.width / 4;
+  const int whole = width / 4;
   constexpr int kAtOnce = 8;
 #pragma unroll 1
   for (int first = begin + threadIdx.x; first < end; first += kAtOnce * blockDim.x) {
@@ -79,7 +81,7 @@ __global__ void __launch_bounds__(kMostHistogramThreads)
        row += blockDim.x) {
     const auto* rest =
         reinterpret_cast<const uint32_t*>(vectors + row * shares.in_row.value() + whole);
-    for (int i = 0; i < stage.out.width % 4; ++i) count(rest[i]);
+    for (int i = 0; i < width % 4; ++i) count(rest[i]);
   }
   tally.add_to(histograms_of(stage, image), shares.blocks.value() == 1);
 }

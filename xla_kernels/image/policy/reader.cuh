@@ -20,6 +20,7 @@ class PolicyReader {
   __device__ __forceinline__ PolicyReader(const Stage& stage, const uint32_t* pixels, int64_t image,
                                           const Round& round, int left)
       : in_(stage.global_op.intermediate),
+        size_(extent_of(stage, stage.policy.extent, image)),
         pixels_(pixels),
         op_(round.leader),
         left_(left),
@@ -37,11 +38,10 @@ class PolicyReader {
   template <bool kFilters>
   __device__ __forceinline__ void read(int top, uint32_t* box, Words& words) const {
     if (!is_warp(op_)) {
-      const int column = min(left_ + lane(), in_.width - 1);
+      const int column = min(left_ + lane(), size_.x - 1);
       if (op_ == PolicyOp::kSharpness) return sharpen(top, column, words);
 #pragma unroll
-      for (int i = 0; i < kRun; ++i)
-        words[i] = below(pixels_ + column, min(top + i, in_.height - 1));
+      for (int i = 0; i < kRun; ++i) words[i] = below(pixels_ + column, min(top + i, size_.y - 1));
       if (op_ != PolicyOp::kColor) return;
 #pragma unroll
       for (uint32_t& word : words) word = enhanced(word, [&](int) { return grey_level(word); });
@@ -76,7 +76,7 @@ class PolicyReader {
     return __ldg(advance(in_first_row, row, int(in_.row_stride)));
   }
   __device__ bool is_inside(int row, int column) const {
-    return unsigned(row) < in_.height && unsigned(column) < in_.width;
+    return unsigned(row) < size_.y && unsigned(column) < size_.x;
   }
   __device__ uint32_t or_fill(int row, int column) const {
     return is_inside(row, column) ? at(row, column) : fill_;
@@ -100,12 +100,12 @@ class PolicyReader {
 
   __device__ __forceinline__ void sharpen(int top, int column, Words& words) const {
     constexpr uint32_t kRedAndBlue = 0x00ff00ff;
-    const int aside = 0 < column && column < in_.width - 1;
+    const int aside = 0 < column && column < size_.x - 1;
     const uint32_t* middle = pixels_ + column;
     uint32_t own[kRun + 2], all[kRun + 2], outer[kRun + 2];
 #pragma unroll
     for (int i = 0; i < kRun + 2; ++i) {
-      const int row = clamp(top + i - 1, 0, in_.height - 1);
+      const int row = clamp(top + i - 1, 0, size_.y - 1);
       const uint32_t left = below(middle - aside, row), right = below(middle + aside, row);
       own[i] = below(middle, row), all[i] = left + own[i] + right;
       outer[i] = (left & kRedAndBlue) + (own[i] & kRedAndBlue) + (right & kRedAndBlue);
@@ -118,7 +118,7 @@ class PolicyReader {
       const uint32_t sums[] = {ends & 0xffff, green, ends >> 16};
       // The product is the quotient by 13, for sums as small as these.
       const uint32_t sharp = enhanced(word, [&](int c) { return (sums[c] + 6) * 5042 >> 16; });
-      words[i] = aside && 0 < top + i && top + i < in_.height - 1 ? sharp : word;
+      words[i] = aside && 0 < top + i && top + i < size_.y - 1 ? sharp : word;
     }
   }
 
@@ -144,7 +144,7 @@ class PolicyReader {
       count[axis] = floor_at(axis, kRun - 1 - i, kWarpSize - 1 - in_patch).whole - kBefore + kTaps -
                     first[axis];
     }
-    if (first[0] >= in_.width || first[0] + count[0] <= 0 || first[1] >= in_.height ||
+    if (first[0] >= size_.x || first[0] + count[0] <= 0 || first[1] >= size_.y ||
         first[1] + count[1] <= 0) {
 #pragma unroll
       for (uint32_t& word : words) word = fill_;
@@ -211,13 +211,13 @@ class PolicyReader {
                                            uint32_t* box) const {
     constexpr int kLanes = kWarpSize / 2;
     const int offset = lane() % kLanes * 4, column = first[0] + offset;
-    const bool is_whole = column >= 0 && column + 4 <= in_.width;
-    const bool is_cut = column >= 0 && column < in_.width && !is_whole;
+    const bool is_whole = column >= 0 && column + 4 <= size_.x;
+    const bool is_cut = column >= 0 && column < size_.x && !is_whole;
 #pragma unroll 1
     for (int i = lane() / kLanes; i < (offset < count[0] ? count[1] : 0); i += 2) {
       const int row = first[1] + i;
       uint4* to = reinterpret_cast<uint4*>(box + i * kBoxPitch + offset);
-      if (is_whole && unsigned(row) < in_.height) {
+      if (is_whole && unsigned(row) < size_.y) {
         __pipeline_memcpy_async(to, pixels_ + (row * pitch() + column), sizeof(uint4));
       } else if (is_cut) {  // Its last pixel is past the edge.
         *to = {or_fill(row, column), or_fill(row, column + 1), or_fill(row, column + 2), fill_};
@@ -231,6 +231,7 @@ class PolicyReader {
   }
 
   const Images& in_;
+  int2 size_;
   const uint32_t* pixels_;
   PolicyOp op_;
   int left_;

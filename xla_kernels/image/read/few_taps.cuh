@@ -15,7 +15,7 @@ class FewTapsReader {
   static constexpr int kSlots = Lanes::kSlots;
   static constexpr int kResidentWarps = kSlots > 3 ? 24 : kSlots > 1 ? 28 : 32;
   static constexpr int kMostTaps = most_few_taps(kLayout, kWork);
-  static constexpr bool kIsBesideStencil = kWork == Work::kSlidingStencil;
+  static constexpr bool kIsBesideStencil = runs_stencil(kWork);
   static constexpr bool kStreams = kWork == Work::kStream;
   static constexpr int kLeastPatches = 5, kMostWarps = 8;
 

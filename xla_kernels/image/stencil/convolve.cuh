@@ -11,10 +11,21 @@ struct Reach {
   bool is_on;
 };
 
+constexpr int kMostListed = 2 * kMaxRadius + 1;  // enough for a line
+
 // What a stencil may work out for its image beforehand. It lives in shared memory.
 template <class T>
 struct alignas(16) Notes {
-  T of_axes[2][2 * kMaxRadius + kRun];
+  struct alignas(2 * sizeof(T)) Listed {
+    T weight;
+    int16_t row, column;
+  };
+
+  union {
+    T of_axes[2][2 * kMaxRadius + kRun];
+    Listed listed[kMostListed];
+  };
+  int count;  // of those listed, or -1
 };
 
 // One slot's pixels in a ring, for a stencil that takes them one by one. Row 0 and column 0 are the

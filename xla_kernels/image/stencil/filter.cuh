@@ -18,17 +18,44 @@ struct Filter2d {
     return {stencil.radii[0], stencil.radii[1], !cuts || cuts[0] >= 0};
   }
 
+  // Lists the weights that are not zero, unless they are too many to pay.
   template <class T>
-  static __device__ void prepare(const Stencil&, int64_t, Reach, Notes<T>&) {}
+  static __device__ void prepare(const Stencil& stencil, int64_t image, Reach reach,
+                                 Notes<T>& notes) {
+    const T* weights = values_of<T>(stencil.values, image);
+    const int width = 2 * reach.across + 1, all = width * (2 * reach.down + 1);
+    const int most = min(all / 2, int(kMostListed));
+    int count = 0;
+#pragma unroll 1
+    for (int i = lane(); i - lane() < all && count <= most; i += kWarpSize) {
+      const T weight = i < all ? weights[i] : 0;
+      const unsigned listed = __ballot_sync(kWholeWarp, weight != 0);
+      if (const int at = count + __popc(listed & ((1u << lane()) - 1)); weight != 0 && at < most)
+        notes.listed[at] = {weight, int16_t(i / width), int16_t(i % width)};
+      count += __popc(listed);
+    }
+    if (lane() == 0) notes.count = count <= most ? count : -1;
+  }
 
   template <class Ring, class T, int kSlots>
   static __device__ __forceinline__ void apply(Ring& ring, const Stencil& stencil, int64_t image,
-                                               Reach reach, const Notes<T>&,
+                                               Reach reach, const Notes<T>& notes,
                                                Pixels<T, kSlots>& pixels) {
     const T* weights = values_of<T>(stencil.values, image);
     const int width = 2 * reach.across + 1;
     each_value(pixels, [](T& sum, int, int) { sum = 0; });
     ring.with_neighbours([&] {
+      // A weight of zero would not hide a NaN, which only floats can have.
+      if (notes.count >= 0 && ring.has_integer_source()) {
+#pragma unroll 1
+        for (int i = 0; i < notes.count; ++i) {
+          const auto [weight, row, column] = notes.listed[i];
+          Pixels<T, kSlots> taps;
+          ring.shifted(row, column, taps);
+          each_value(pixels, [&, by = weight](T& sum, int r, int c) { sum += by * taps[r][c]; });
+        }
+        return;
+      }
 #pragma unroll 1
       for (int column = 0; column < width; ++column) {
         const auto load_weights = [&](int run, T(&own)[kRun]) {

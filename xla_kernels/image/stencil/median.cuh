@@ -2,96 +2,71 @@
 // its jnp twin.
 #pragma once
 
-#include <utility>
-
-#include "common/arithmetic.cuh"
 #include "image/stencil/convolve.cuh"
+#include "image/stencil/sorting.cuh"
 
 namespace jaxops::image {
 
-// The comparisons of Batcher's odd-even merge sort, in their order.
-template <int kLength>
-struct SortingNetwork {
-  constexpr SortingNetwork() {
-    for (int merged = 1; merged < kLength; merged *= 2) {
-      for (int gap = merged; gap > 0; gap /= 2) {
-        for (int i = gap % merged; i + gap < kLength; ++i) {
-          const bool is_lower = (i - gap % merged) / gap % 2 == 0;
-          if (is_lower && i / (2 * merged) == (i + gap) / (2 * merged))
-            lower[count] = i, upper[count++] = i + gap;
-        }
-      }
+// The medians of squares that lie one below another. The rows that several share are merged once.
+template <int kSide, class T>
+class Squares {
+ public:
+  __device__ __forceinline__ explicit Squares(const Neighbours<T>& near) : near_(near) {
+#pragma unroll
+    for (int j = 0; j < kSide; ++j) columns_[j] = near.column(j);
+  }
+
+  // Of so many squares, from the one whose top row is that.
+  template <int kFirst, int kCount>
+  __device__ __forceinline__ void find(T* medians) const {
+    constexpr int kAtOnce = kSide == 3 ? 2 : 4;
+    narrow<kFirst, kAtOnce>(rows<kFirst + kAtOnce - 1, kSide - kAtOnce + 1>(), medians);
+    if constexpr (kCount > kAtOnce) find<kFirst + kAtOnce, kCount - kAtOnce>(medians);
+  }
+
+ private:
+  // Pairs of rows start at odd numbers, so that all callers ask for the same ones.
+  template <int kFirst, int kCount>
+  __device__ __forceinline__ List<T, kCount * kSide> rows() const {
+    if constexpr (kCount == 1) {
+      List<T, kSide> row;
+#pragma unroll
+      for (int j = 0; j < kSide; ++j) row.values[j] = near_.row(kFirst)[columns_[j]];
+      return sorted(row);
+    } else {
+      constexpr int kUpper = kCount == 2 ? 1 : 2;
+      return merged(rows<kFirst, kUpper>(), rows<kFirst + kUpper, kCount - kUpper>());
     }
   }
 
-  int count = 0, lower[kLength * kLength] = {}, upper[kLength * kLength] = {};
+  // `shared` has the rows that all these squares have. With n values still to come, only the
+  // middle n + 1 can be a median.
+  template <int kFirst, int kCount, class Shared>
+  __device__ __forceinline__ void narrow(const Shared& shared, T* medians) const {
+    const auto candidates = shared.template middle<(kCount - 1) * kSide + 1>();
+    if constexpr (constexpr int kHalf = kCount / 2; kHalf == 0) {
+      medians[kFirst] = candidates.values[0];
+    } else {
+      narrow<kFirst, kHalf>(merged(candidates, rows<kFirst + kHalf - 1, kHalf>()), medians);
+      narrow<kFirst + kHalf, kHalf>(merged(candidates, rows<kFirst + kSide, kHalf>()), medians);
+    }
+  }
+
+  const Neighbours<T>& near_;
+  int columns_[kSide];
 };
 
-// The compiler drops the comparisons whose results are never read.
-template <int kLength, class T, int... kSteps>
-__device__ __forceinline__ void sort(T (&values)[kLength], std::integer_sequence<int, kSteps...>) {
-  const auto order = [](T& a, T& b) {
-    const T least = minimum(a, b);
-    b = maximum(a, b), a = least;
-  };
-  constexpr SortingNetwork<kLength> kNetwork;
-  (order(values[std::integral_constant<int, kNetwork.lower[kSteps]>::value],
-         values[std::integral_constant<int, kNetwork.upper[kSteps]>::value]),
-   ...);
-}
-
-template <int kLength, class T>
-__device__ __forceinline__ void sort(T (&values)[kLength]) {
-  sort(values, std::make_integer_sequence<int, SortingNetwork<kLength>().count>());
-}
-
-// Once a square's rows and then its columns are sorted, a value is known to be above some others
-// and below some. Only those near one diagonal can be the median, and it is theirs too.
-constexpr bool may_be_median(int side, int row, int column) {
-  const int half = (side * side + 1) / 2;
-  return (row + 1) * (column + 1) <= half && (side - row) * (side - column) <= half;
-}
-
-constexpr int count_of_candidates(int side) {
-  int count = 0;
-  for (int i = 0; i < side * side; ++i) count += may_be_median(side, i / side, i % side);
-  return count;
-}
-
-// A row is sorted once, for all the squares that have it.
+// A whole run of larger squares would overflow the instruction cache.
 template <int kSide, class T>
 __device__ __noinline__ Packed<T, kRun> medians_by_sorting(Neighbours<T> near) {
-  int columns[kSide];
-#pragma unroll
-  for (int j = 0; j < kSide; ++j) columns[j] = near.column(j);
-  T rows[kSide][kSide] = {};
+  __builtin_assume(__isShared(near.values));
+  constexpr int kCount = kSide <= 5 ? kRun : kRun / 2, kDone = kRun - kCount;
   Packed<T, kRun> results = {};
-#pragma unroll kSide == 3 ? kRun + 2 : 1
-  for (int number = 0; number < kRun + kSide - 1; ++number) {
-    each_value(rows, [&](T& value, int i, int j) {
-      value = i + 1 < kSide ? rows[(i + 1) % kSide][j] : near.row(number)[columns[j]];
-    });
-    sort(rows[kSide - 1]);
-    if (number < kSide - 1) continue;
-
-    constexpr int kCandidates = count_of_candidates(kSide);
-    T candidates[kCandidates];
+#pragma unroll 1
+  for (int top = 0; top < kRun; top += kCount, near.first_row += kCount) {
 #pragma unroll
-    for (int j = 0, count = 0; j < kSide; ++j) {
-      T column[kSide];
-#pragma unroll
-      for (int i = 0; i < kSide; ++i) column[i] = rows[i][j];
-      sort(column);
-#pragma unroll
-      for (int i = 0; i < kSide; ++i) {
-        if (may_be_median(kSide, i, j)) candidates[count++] = column[i];
-      }
-    }
-    sort(candidates);
-#pragma unroll
-    for (int i = 0; i < kRun; ++i)
-      results.values[i] =
-          i + 1 < kRun ? results.values[(i + 1) % kRun] : candidates[kCandidates / 2];
+    for (int i = 0; i < kDone; ++i) results.values[i] = results.values[kCount + i];
+    Squares<kSide, T>(near).template find<0, kCount>(results.values + kDone);
   }
   return results;
 }
@@ -99,14 +74,16 @@ __device__ __noinline__ Packed<T, kRun> medians_by_sorting(Neighbours<T> near) {
 // Halves a range that holds the median, and each time draws its end in to a value of the square.
 template <class T>
 __device__ __noinline__ Packed<T, kRun> medians_by_halving(Neighbours<T> near, int side) {
+  __builtin_assume(__isShared(near.values));
   Packed<T, kRun> results;
 #pragma unroll 1
   for (int top = 0; top < kRun; ++top) {
     const auto each_tap = [&](auto visit) {
 #pragma unroll 1
       for (int j = 0; j < side; ++j) {
-        const int column = near.column(j);
-        for (int i = 0; i < side; ++i) visit(near.row(top + i)[column]);
+        const T* row = near.row(top + j);
+#pragma unroll 4
+        for (int i = 0; i < side; ++i) visit(row[near.column(i)]);
       }
     };
     T low = INFINITY, high = -INFINITY;
@@ -146,21 +123,30 @@ struct Median {
   static __device__ __forceinline__ void apply(Ring& ring, const Stencil&, int64_t, Reach reach,
                                                const Notes<T>&, Pixels<T, kSlots>& pixels) {
     const int side = 2 * reach.down + 1;
-    ring.with_neighbours([&] {
+    const auto each_slot = [&](auto medians_of) {
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
-        const Neighbours<T> near = ring.neighbours(slot);
-        const auto run = [&] {
-          if constexpr (std::is_same_v<T, float>) {
-            if (side == 3) return medians_by_sorting<3>(near);
-            if (side == 5) return medians_by_sorting<5>(near);
-            if (side == 7) return medians_by_sorting<7>(near);
-          }
-          return medians_by_halving(near, side);
-        }();
+        const Packed<T, kRun> run = medians_of(ring.neighbours(slot));
 #pragma unroll
         for (int i = 0; i < kRun; ++i) pixels[i][slot] = run.values[i];
       }
+    };
+    ring.with_neighbours([&] {
+      if (side == 3) {  // Inline, the slots share their addresses.
+        return each_slot([](const Neighbours<T>& near) {
+          Packed<T, kRun> run;
+          Squares<3, T>(near).template find<0, kRun>(run.values);
+          return run;
+        });
+      }
+      each_slot([&](const Neighbours<T>& near) {
+        if constexpr (std::is_same_v<T, float>) {
+          if (side == 5) return medians_by_sorting<5>(near);
+          if (side == 7) return medians_by_sorting<7>(near);
+          if (side == 9) return medians_by_sorting<9>(near);
+        }
+        return medians_by_halving(near, side);
+      });
     });
   }
 };

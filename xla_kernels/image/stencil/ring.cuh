@@ -47,7 +47,8 @@ class RingStencil {
 
   __device__ __forceinline__ RingStencil(const Stage& stage, const Pieces& pieces, int64_t image,
                                          Reach reach, const Shared& shared, char* memory)
-      : stencil_(stage.stencil),
+      : in_(stage.in),
+        stencil_(stage.stencil),
         shared_(shared),
         values_(reinterpret_cast<T*>(memory)),
         image_(image),
@@ -79,24 +80,33 @@ class RingStencil {
 
   // What stencils call.
 
+  __device__ bool has_integer_source() const { return !is_float(in_.dtype); }
+
   // A function that loads this thread's leftmost column, from the n-th patch after the oldest.
   __device__ auto down() const {
     return [this](int run, Pixels<T, kSlots>& pixels) { take(patch(run), pixels); };
   }
 
-  // The same for so many columns further right, inside `with_neighbours`. No result needs the
-  // places that would lie past the row's end.
+  // The same for so many columns further right, inside `with_neighbours`.
   __device__ auto down(int columns) const {
-    const unsigned place = threadIdx.x * Lanes::kPlaces + columns * to_next_column();
-    const unsigned own = offset_of(min(place, blockDim.x * Lanes::kPlaces - 1));
-    return [this, own](int run, Pixels<T, kSlots>& pixels) {
+    return [this, own = offset_right(columns)](int run, Pixels<T, kSlots>& pixels) {
       const T* first = patch(run) + own;
       each_value(pixels,
                  [&](T& x, int i, int slot) { x = first[i * pitch() + slot * kToNextSlot]; });
     };
   }
 
-  // Inside `with_neighbours` too.
+  // Loads the run that lies so many rows down and columns to the right. This and the next are for
+  // inside `with_neighbours` too.
+  __device__ __forceinline__ void shifted(int rows, int columns, Pixels<T, kSlots>& pixels) const {
+    const int all_rows = (runs_for(reach_.down) + 1) * kRun, first = oldest_ * kRun + rows;
+    const T *before_end = values_ + first * pitch() + offset_right(columns),
+            *past_end = before_end - all_rows * pitch();
+    each_value(pixels, [&](T& x, int i, int slot) {
+      x = (first + i < all_rows ? before_end : past_end)[i * pitch() + slot * kToNextSlot];
+    });
+  }
+
   __device__ Neighbours<T> neighbours(int slot) const {
     const int place = threadIdx.x * Lanes::kPlaces + (Lanes::kIsRgb ? 0 : slot);
     return {values_ + (Lanes::kIsRgb ? slot * kWarpSize : 0),
@@ -173,6 +183,12 @@ class RingStencil {
     return Lanes::kIsRgb ? place + place / kWarpSize * 2 * kWarpSize : place;
   }
 
+  // No result needs the places that would lie past the row's end.
+  __device__ unsigned offset_right(int columns) const {
+    const unsigned place = threadIdx.x * Lanes::kPlaces + columns * to_next_column();
+    return offset_of(min(place, blockDim.x * Lanes::kPlaces - 1));
+  }
+
   // Into the oldest patch.
   __device__ __forceinline__ void put(const Pixels<T, kSlots>& pixels) const {
     T* own = patch(0) + offset_of(threadIdx.x * Lanes::kPlaces);
@@ -192,6 +208,7 @@ class RingStencil {
 
   static constexpr int kToNextSlot = Lanes::kIsRgb ? kWarpSize : 1;
 
+  const Images& in_;
   const Stencil& stencil_;
   const Shared& shared_;
   T* values_;

@@ -54,16 +54,37 @@ class BoxCache {
   template <class PixelAt>
   __device__ __forceinline__ void fold_outside(const Warp& warp, const WarpSource& source,
                                                Edge edge, const Box& box, PixelAt pixel_at) {
+    // A warp takes every few rows, and a lane two columns of each.
+    constexpr int kWarps = kTileThreads / kWarpSize, kAtOnce = 4;
+    static_assert(kSide <= 2 * kWarpSize);
+    const int thread = thread_now(), own = thread % kWarpSize, first = thread / kWarpSize;
+    const int y = first + own * kWarps, row = fold(box.top + y, warp.source_height, edge);
+    const unsigned rows = __ballot_sync(kWholeWarp, y < box.height),
+                   rows_outside = rows & __ballot_sync(kWholeWarp, row != box.top + y);
+    int64_t starts[2];
+    unsigned wanted[2];  // a bit for each of the warp's rows
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int x = own + half * kWarpSize, column = fold(box.left + x, warp.source_width, edge);
+      starts[half] = source.start + column * source.to_next_column;
+      wanted[half] = x >= box.width ? 0 : column != box.left + x ? rows : rows_outside;
+    }
+    const int to_next_row = source.to_next_row;
+    Pixel* target = pixels_ + first * kPitch + own;
 #pragma unroll 1
-    for (int x = thread_now() % kWarpSize; x < box.width; x += kWarpSize) {
-      const int column = fold(box.left + x, warp.source_width, edge);
-#pragma unroll 2
-      for (int y = thread_now() / kWarpSize; y < box.height; y += kTileThreads / kWarpSize) {
-        const int row = fold(box.top + y, warp.source_height, edge);
-        if (row != box.top + y || column != box.left + x)
-          pixels_[y * kPitch + x] =
-              pixel_at(source.start + row * source.to_next_row + column * source.to_next_column);
+    for (int done = 0; rows >> done; done += kAtOnce, target += kAtOnce * kWarps * kPitch) {
+      Pixel loaded[kAtOnce][2];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int64_t down = int64_t{__shfl_sync(kWholeWarp, row, done + i)} * to_next_row;
+        for (int half = 0; half < 2; ++half) {
+          if (wanted[half] >> i & 1) loaded[i][half] = pixel_at(starts[half] + down);
+        }
       }
+      each_value(loaded, [&](const Pixel& pixel, int i, int half) {
+        if (wanted[half] >> i & 1) target[i * kWarps * kPitch + half * kWarpSize] = pixel;
+      });
+      for (unsigned& bits : wanted) bits >>= kAtOnce;
     }
   }
 

@@ -32,21 +32,31 @@ struct FieldMapping {
   __device__ __forceinline__ Coordinates<T, kCount> points(int top, int left, int first) const {
     const T x = along(1, left + threadIdx.x % kWarpSize);
     const auto column = field.cell(1, x);
-    typename Field<T>::Cell held = {-1, -1};
-    typename Field<T>::Vector upper, lower;
+    const T first_y = along(0, top + threadIdx.x / kWarpSize * kRun + first);
+    const auto y_of = [&](int i) { return fma(directions[0], T(i), first_y); };
+    auto held = field.cell(0, first_y);
+    auto upper = field.in_row(held.first, column), lower = field.in_row(held.next, column);
     Coordinates<T, kCount> points;
+    const auto put = [&](int i, T fraction) {
+      const auto move = Field<T>::between(upper, lower, fraction);
+      points.x[i] = (x - shift) + move.x, points.y[i] = (y_of(i) - shift) + move.y;
+    };
+    const auto fraction_of = [&](int i) { return field.index_of(0, y_of(i)) - held.first; };
+    if (const T last = fraction_of(kCount - 1); held.fraction > 0 && 0 < last && last < 1) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const T y = along(0, top + threadIdx.x / kWarpSize * kRun + first + i);
-      const auto row = field.cell(0, y);
+      for (int i = 0; i < kCount; ++i) put(i, fraction_of(i));
+      return points;
+    }
+    put(0, held.fraction);
+#pragma unroll
+    for (int i = 1; i < kCount; ++i) {
+      const auto row = field.cell(0, y_of(i));
       if (row.first != held.first) {
         upper = row.first == held.next ? lower : field.in_row(row.first, column);
       }
       if (row.next != held.next)
         lower = row.next == row.first ? upper : field.in_row(row.next, column);
-      held = row;
-      const auto move = Field<T>::between(upper, lower, row.fraction);
-      points.x[i] = (x - shift) + move.x, points.y[i] = (y - shift) + move.y;
+      put(i, (held = row).fraction);
     }
     return points;
   }

@@ -123,9 +123,12 @@ JAXOPS_ANYWHERE uint32_t color_of(int luma, int cb, int cr) {
 JAXOPS_ANYWHERE uint32_t color_of_grey(uint32_t grey) { return grey * 0x10101; }
 
 // As Pillow converts it.
+JAXOPS_ANYWHERE uint32_t grey_of(uint32_t red, uint32_t green, uint32_t blue) {
+  return (red * 19595 + green * 38470 + blue * 7471 + (1 << 15)) >> 16;
+}
+
 JAXOPS_ANYWHERE uint32_t grey_of(uint32_t color) {
-  return ((color & 255) * 19595 + (color >> 8 & 255) * 38470 + (color >> 16) * 7471 + (1 << 15)) >>
-         16;
+  return grey_of(color & 255, color >> 8 & 255, color >> 16);
 }
 
 }  // namespace jaxops::jpeg

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._src.arguments import LAST_AXIS, compute_dtype
+from jaxops._src.augment.combining import bit_rows
 from jaxops._src.augment.combining.entries import Entries, has_instances
 from jaxops._src.augment.combining.groups import Combining, Group, joined, only_where
 from jaxops._src.augment.mixing.mixes import beta_quantiles
@@ -181,9 +182,11 @@ class CopyPaste(_InPairs):
         if overlap is not None:
             are_own: Any = jax.vmap(is_within, (0, None))(self._sizes(group), self._sides(group))
             objects &= are_own[..., None]
+        objects, height = jax.vmap(bit_rows.packed)(objects), objects.shape[1]
         # A box may still be valid where a crop has left nothing of its mask.
         is_taken = on[:, None] & (params["chosen"] & objects.any((1, 2)))[::-1]
-        is_pasted = (objects[::-1] & is_taken[:, None, None]).any(3)
+        pasted = bit_rows.union(jnp.where(is_taken[:, None, None], objects[::-1], 0), 3)
+        is_pasted = jax.vmap(bit_rows.unpacked, (0, None))(pasted, height)
         is_pasted = is_pasted if overlap is None else is_pasted & overlap[None]
 
         def combined(target: Any) -> Wrapper:
@@ -217,7 +220,7 @@ def _tightened(
     is_pasted: Array,
     overlap: Array | None,
 ) -> Boxes:
-    """One result's boxes. `own` and `partners` have the objects' pixels, `[H, W, B]`."""
+    """One result's boxes. `own` and `partners` have the objects' pixels, as bit rows."""
     bounds = bounds_in(members, size)
     first, second = (jax.tree.map(lambda x, i=i: x[i], bounds) for i in range(2))
     halves = (
@@ -229,12 +232,15 @@ def _tightened(
 
 def _without(bounds: Bounds, objects: Array, is_hidden: Array) -> Bounds:
     """The boxes of the objects that lose pixels shrink to the others."""
-    left, (height, width) = objects & ~is_hidden[..., None], is_hidden.shape
+    hidden, (height, width) = bit_rows.packed(is_hidden)[..., None], is_hidden.shape
+    left = objects & ~hidden
     y, x = (jnp.arange(side, dtype=bounds.low.dtype) + 0.5 for side in (height, width))
     reach: Any
     if bounds.axis is None:
-        lines, reach = [(x[:, None], left.any(0)), (y[:, None], left.any(1))], 0.5
+        in_rows = bit_rows.unpacked(bit_rows.union(left, 1), height)
+        lines, reach = [(x[:, None], left.any(0)), (y[:, None], in_rows)], 0.5
     else:
+        left = bit_rows.unpacked(left, height)
         (cos, sin), x, y = bounds.axis.T[:, None, None], x[None, :, None], y[:, None, None]
         lines = [(x * cos + y * sin, left), (y * cos - x * sin, left)]
         reach = abs(bounds.axis).sum(1, keepdims=True) / 2  # of a pixel's corners
@@ -246,7 +252,7 @@ def _without(bounds: Bounds, objects: Array, is_hidden: Array) -> Bounds:
 
     high = jnp.clip(ends(jnp.max, -np.inf) + reach, bounds.low, bounds.high)
     low = jnp.clip(ends(jnp.min, np.inf) - reach, bounds.low, high)
-    is_hit = (objects & is_hidden[..., None]).any((0, 1))
+    is_hit = (objects & hidden).any((0, 1))
     low, high = where(is_hit[:, None], (low, high), (bounds.low, bounds.high))
     return bounds._replace(low=low, high=high, valid=bounds.valid & (low < high).all(1))
 

@@ -15,10 +15,11 @@ from jaxops._src.augment.program.extents import run_within_extent
 from jaxops._src.augment.program.program import (
     Blur,
     Call,
-    GlobalOp,
     Instruction,
     Program,
+    Project,
     Resize,
+    Tone,
     where,
 )
 from jaxops._src.augment.program.scheduler import (
@@ -160,11 +161,10 @@ class Runner:
         image = as_unit_floats(source.image, source.value_range)
         traced = self._program.traced[instruction.number]
         on = self._program.conditions[instruction.path]
-        if isinstance(instruction.operation, GlobalOp):
+        if isinstance(instruction.operation, Project | Tone):
             axis = 0 if self._program.spec.channels_first else 2
-            has_levels = self._program.has_levels
             pixels = jnp.moveaxis(image, axis, 2)
-            result = run_within_extent(instruction.operation, traced, pixels, has_levels)
+            result = run_within_extent(instruction.operation, traced, pixels)
             return where(on, jnp.moveaxis(result, 2, axis), image)
         (value,) = traced.values
         if isinstance(instruction.operation, Blur):

@@ -118,7 +118,7 @@ def _choice_at(depth: int, instruction: Instruction) -> int | None:
 def _runs_apart(instruction: Instruction) -> bool:
     operation = instruction.operation
     is_wide = isinstance(operation, Blur) and max(operation.radii) > MAX_FUSED_RADIUS
-    lacks_kernel = instruction.needs_extent and isinstance(operation, GlobalOp)
+    lacks_kernel = instruction.needs_extent and isinstance(operation, Project | Tone)
     return is_wide or lacks_kernel or isinstance(operation, Call)
 
 

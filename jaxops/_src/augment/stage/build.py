@@ -81,6 +81,8 @@ def build_stage(
                 warps.add(operation, traced.values, its_on)
             case Tone() | Policy():
                 retoning.add(operation, traced.values, its_on)
+                if each.needs_extent:
+                    retoning.keep_within(traced.extent, its_on)
             case Call() | Cull() | Cover() | Transpose():
                 raise AssertionError(f"the scheduler put {each.name} into a stage")
             case _:

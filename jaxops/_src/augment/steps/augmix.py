@@ -91,10 +91,10 @@ class _Blending(SlotStep):
                 return Runner(inner).run(image, spec.extent, dtype)
 
             images = image, *jax.vmap(chain)(slots)
-            first, *rest = (
-                w * to_unit(x, FLOAT32) for w, x in zip(params["weights"], images, strict=True)
-            )
-            return sum(rest, start=first)
+            # With an axis of three channels, XLA's kernel for a GPU takes five times as long.
+            flat = (to_unit(x.ravel(), FLOAT32) for x in images)
+            first, *rest = (w * x for w, x in zip(params["weights"], flat, strict=True))
+            return sum(rest, start=first).reshape(image.shape)
 
         program.add(self, Call(_REFUSAL, keeps_range=True, takes_bytes=True), blended)
 

@@ -3,6 +3,7 @@
 global_op                a tone op's code, 0 for a policy, or -1; absent if all images have 0
 global_op_fill           what a policy's warps show outside the image
 ops, amounts, matrices   of a policy's slots, or the one amount of a tone op
+policy_extent            on a canvas, the height and width of the corner that is the image
 """
 
 import abc
@@ -21,6 +22,7 @@ from jaxops._src.augment.stage.parameters import Chosen
 from jaxops._src.augment.stage.policy import run_policy
 from jaxops._src.augment.stage.spec import FLOAT32, Bound, Part, StageSpec
 from jaxops._src.geometry.filters import NEAREST
+from jaxops._src.geometry.sizes import MAX_SIDE
 from jaxops._src.geometry.warp import warp_by_inverse
 from jaxops._src.tone.arithmetic import TONE_OPS
 
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 class Retoning(Part):
     """Its derivative is that of its jnp version."""
 
-    names = ("global_op", "global_op_fill", "ops", "amounts", "matrices")
+    names = ("global_op", "global_op_fill", "ops", "amounts", "matrices", "policy_extent")
 
     @abc.abstractmethod
     def _retoned(self, image: Array, stage: Bound, warps_on_kernels: bool) -> Array:
@@ -64,8 +66,9 @@ class Policies(Retoning):
     may_skip = True
 
     def _retoned(self, image: Array, stage: Bound, warps_on_kernels: bool) -> Array:
-        warp = warp_by_inverse if warps_on_kernels else None
-        how = self.interpolations, stage.for_derivatives, warp
+        extent = stage.parameters.get("policy_extent")
+        warp = warp_by_inverse if warps_on_kernels and extent is None else None
+        how = self.interpolations, stage.for_derivatives, warp, extent
         run = partial(run_policy, image, stage.parameters, *how, in_turn=stage.in_turn)
         return stage.if_drawn(0, run, image)
 
@@ -116,6 +119,7 @@ class RetoningBuilder:
         self._part = Policies(self._slots, interpolations) if policies else Tones(tones)
         self._drawn: Any = np.int32(-1)
         self._chosen = Chosen()
+        self._extent: Any = None
 
     def add(self, operation: Policy | Tone, values: Sequence[Any], on: Array | None) -> None:
         if isinstance(operation, Tone):
@@ -128,9 +132,14 @@ class RetoningBuilder:
             self._chosen.choose(name, jnp.pad(value, widths), on)
         self._chosen.choose("global_op_fill", np.array(operation.fill, FLOAT32), on)
 
+    def keep_within(self, extent: Array, on: Array | None) -> None:
+        otherwise = np.int32(MAX_SIDE) if self._extent is None else self._extent
+        self._extent = where(on, extent, otherwise)
+
     def built(self, stage_is_on: Array | None) -> dict[Part, dict[str, Any]]:
         if not self._chosen:
             return {}
         drawn = where(stage_is_on, self._drawn, np.int32(-1))
         is_always_0 = isinstance(drawn, np.integer) and drawn == 0
-        return {self._part: {**self._chosen, "global_op": None if is_always_0 else drawn}}
+        own = {"global_op": None if is_always_0 else drawn, "policy_extent": self._extent}
+        return {self._part: {**self._chosen, **own}}
