@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
   constexpr bool kHasPoints = std::is_same_v<T, float>;
   __shared__ Axes<T> axes;
   __shared__ Points<kSlots> points;
-  __shared__ Lines lines;  // for a stream
+  __shared__ Line lines[3];  // for a stream
   __shared__ typename Rows::Shared of_stencil;
   const Pieces& pieces = job.pieces;
 
@@ -91,7 +91,12 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
   const Reach reach = kHasStencil ? drawn : Reach{};
   const int warp = warp_in_block(), warps = blockDim.x / kWarpSize;
   axes.prepare(stage, image);
-  if (kHasPoints && warp == warps - 1) points.prepare(stage, image);
+  if (kHasPoints && warp == warps - 1) {
+    points.prepare(stage, image);
+    if constexpr (kStreams) {
+      if (lane() < 3) lines[lane()] = Line(points, 0, lane());
+    }
+  }
   if (warp == warps / 2) of_stencil.prepare(stage.stencil, image, reach);
   __syncthreads();
   if (kSums && points.before_mean < 0) return;
@@ -145,11 +150,10 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
       job.most_taps};
   Reader reader(stage, reading, places(true), row_at);
   await_sums();
-  if (kHasPoints && warp == warps - 1) {
+  if (kHasPoints && !kStreams && warp == warps - 1) {
     float means[Lanes::kIsRgb ? 3 : 1] = {};
     if (!kSums && points.before_mean >= 0) find_means(stage, job.sums, image, means);
     points.choose_forms(stage, means);
-    if constexpr (kStreams) lines.prepare(points);
   }
   __syncthreads();
   if (kOnlyWrites && !writes) return;
@@ -158,9 +162,9 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
   if constexpr (kStreams) {
     const int patches = ceil_div(bottom - top, to_next_patch * kRun);
     const int count = in_turns ? patches * kRun : bottom - top;
-    const RowSink sink(stage, axes, points, lines, image, piece.left + warp * kWarpSize);
+    const RowSink sink(stage, axes, lines, image, piece.left + warp * kWarpSize);
     sink.take(rows.scratch().start, [&](auto put) { reader.stream(count, put); });
-    return sink.erase(top, bottom, to_next_patch * kRun);
+    return sink.erase(points, top, bottom, to_next_patch * kRun);
   }
   reader.prefetch(0);
   const int last_bottom =

@@ -29,12 +29,13 @@ struct Field {
     return {first, first + (index > first), index - first};
   }
 
+  __device__ __forceinline__ Vector node(int row, int column) const {
+    const T* own = values + int64_t{2} * nodes[1] * row + 2 * column;
+    return {__ldg(own), __ldg(own + 1)};
+  }
+
   __device__ __forceinline__ Vector in_row(int row, const Cell& column) const {
-    const T* first = values + int64_t{2} * nodes[1] * row;
-    const auto node = [&](int at) {
-      return Vector{__ldg(first + 2 * at), __ldg(first + 2 * at + 1)};
-    };
-    return between(node(column.first), node(column.next), column.fraction);
+    return between(node(row, column.first), node(row, column.next), column.fraction);
   }
 
   static __device__ __forceinline__ Vector between(Vector a, Vector b, T fraction) {

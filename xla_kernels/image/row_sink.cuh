@@ -8,50 +8,46 @@
 
 namespace jaxops::image {
 
-// What an image's turns do outside the boxes that they erase. It lives in shared memory.
-struct alignas(16) Lines {
-  // For a whole warp, after `points.prepare`.
-  __device__ void prepare(const Points<3>& points) {
-    const int c = min(lane(), 2);
-    float2 line = {1, 0}, own_ends = {-INFINITY, INFINITY};
-    bool any_clips = false;
-    uint32_t bits = 0xff;
-    const auto append = [&](float2 next) {
-      // An infinite factor must not make a NaN of an offset that isn't there.
-      line = {line.x * next.x, line.y == 0 ? next.y : fmaf(line.y, next.x, next.y)};
-      if (!any_clips) return;
-      const auto end = [&](float at) { return at == 0 ? next.y : fmaf(at, next.x, next.y); };
-      const float a = end(own_ends.x), b = end(own_ends.y);
-      own_ends = {minimum(a, b), maximum(a, b)};
-    };
+// What an image's turns from one on do to a channel, outside the boxes that they erase.
+struct Line {
+  Line() = default;
+
+  __device__ Line(const Points<3>& points, int first, int channel)
+      : factor(1), offset(0), least(-INFINITY), most(INFINITY), kept_bits(0xff), clips(false) {
 #pragma unroll 1
-    for (int i = 0; i < points.all; ++i) {
+    for (int i = first; i < points.all; ++i) {
       const point::Ready<float>& turn = points.turn(i);
+      float2 next = {1, turn.is(color::kKeepsBits) ? turn.b[channel] : 0};
       point::with_op(point::OpsWith<color::kIsLine, color::kNeedsMean>(), turn.kind,
-                     [&](auto op) { append(op.line(turn.a[c], turn.b[c])); });
+                     [&](auto op) { next = op.line(turn.a[channel], turn.b[channel]); });
+      // An infinite factor must not make a NaN of a zero that only stands for no offset.
+      const auto moved = [&](float x) { return x == 0 ? next.y : fmaf(x, next.x, next.y); };
+      factor *= next.x, offset = moved(offset);
+      if (const float a = moved(least), b = moved(most); clips)
+        least = minimum(a, b), most = maximum(a, b);
       if (turn.is(color::kKeepsBits)) {
-        append({1, turn.b[c]}), bits &= uint32_t(turn.a[0]);
+        kept_bits &= uint32_t(turn.a[0]);
       } else if (turn.clip) {
-        own_ends = {clamp(own_ends.x, 0.f, 1.f), clamp(own_ends.y, 0.f, 1.f)}, any_clips = true;
+        least = clamp(least, 0.f, 1.f), most = clamp(most, 0.f, 1.f), clips = true;
       }
     }
-    if (lane() < 3) of_channels[c] = line, ends[c] = own_ends;
-    if (lane() == 0) clips = any_clips, kept_bits = bits * 0x1010101;
   }
 
-  float2 ends[3], of_channels[3];  // the least and the most; a factor and an offset
-  uint32_t kept_bits;              // of four bytes
+  __device__ float operator()(float x) const { return clamp(fmaf(x, factor, offset), least, most); }
+
+  alignas(16) float factor;
+  float offset, least, most;
+  uint32_t kept_bits;
   bool clips;
 };
 
 // For a whole warp, whose columns start at `left`. A lane past the edge repeats the last column.
 class RowSink {
  public:
+  // `lines` are those of all the turns, in shared memory.
   __device__ __forceinline__ RowSink(const Stage& stage, const Axes<float>& axes,
-                                     const Points<3>& points, const Lines& lines, int image,
-                                     int left)
+                                     const Line (&lines)[3], int image, int left)
       : stage_(stage),
-        points_(points),
         lines_(lines),
         image_(image),
         left_(left),
@@ -76,27 +72,38 @@ class RowSink {
       auto* first = static_cast<PixelBits<Pixel>*>(out.data) + out.start_of(image_) / 4 + column();
       const unsigned to_next_row = out.row_stride / 4;
       stream([&](float (&pixel)[3], int row) {
-        show_fill(pixel, row);
+        if (__builtin_expect(has_fill_, false)) show_fill(pixel, row);
         first[row * to_next_row] = to_padded<Pixel>(pixel);
       });
     });
   }
 
-  // After `take`, for the patches that start at `top` and every `step` rows below. What an erasing
-  // turn leaves in its box depends only on the turns from that one on.
-  __device__ __forceinline__ void erase(int top, int bottom, int step) const {
+  // After `take`, for the patches that start at `top` and every `step` rows below.
+  __device__ __forceinline__ void erase(const Points<3>& points, int top, int bottom,
+                                        int step) const {
+    const Images& out = stage_.out;
     __syncwarp();
 #pragma unroll 1
-    for (unsigned turns = erasing_turns(); turns; turns &= turns - 1) {
-      const int turn = __ffs(turns) - 1;
-      const point::Ready<float>& box = points_.formed[turn];
+    for (int number = 0; number < points.all; ++number) {
+      const point::Ready<float>& turn = points.turn(number);
+      if (!turn.is(color::kErases) || left_ + lane() >= out.width ||
+          !point::meets_box(turn, {top, column()}, {bottom - 1, column()})) {
+        continue;
+      }
+      const Line lines[] = {{points, number, 0}, {points, number, 1}, {points, number, 2}};
+      const int64_t start = out.start_of(image_) + column() * out.column_stride;
+      const int first = turn.a[0], last = fminf(turn.b[0], bottom);
 #pragma unroll 1
-      for (int row = top; row < bottom; row += step) {
-        if (!point::meets_box(box, {row, left_}, {row + kRun - 1, left_ + kWarpSize - 1})) continue;
-        Pixels<float, 3> pixels = {};
-        points_.apply(stage_, turn, points_.all, true, pixels,
-                      [&](int) { return Spot{{row, column()}}; });
-        put_within(box, pixels, row, bottom);
+      for (int patch = top; patch < last; patch += step) {
+#pragma unroll 1
+        for (int row = max(patch, first); row < min(patch + kRun, last); ++row) {
+          float pixel[1][3] = {};
+          point::with_op(point::OpsWith<color::kErases>(), turn.kind, [&](auto op) {
+            op.template apply<color::AnyFormat<float>>(
+                turn, pixel, {stage_.points.list[turn.index], image_, 0, {row, column()}});
+          });
+          put_one(lines, pixel[0], start + row * out.row_stride);
+        }
       }
     }
   }
@@ -106,18 +113,13 @@ class RowSink {
 
   __device__ int column() const { return min(left_ + lane(), stage_.out.width - 1); }
 
-  __device__ unsigned erasing_turns() const {
-    return __ballot_sync(kWholeWarp,
-                         lane() < points_.all && points_.formed[lane()].is(color::kErases));
-  }
-
   __device__ __forceinline__ void show_fill(float (&pixel)[3], int& row) const {
-    if (__builtin_expect(!has_fill_, true)) return;
     for (int c = 0; c < 3; ++c) pixel[c] = is_padding_ || row < 0 ? fill_[c] : pixel[c];
     row = max(row, ~row);
   }
 
-  // As in RgbSink, whose fours must all be packed.
+  // As in RgbSink, whose fours must all be packed. An image that clips runs its line in the rare
+  // branch, so that the others have only one to skip.
   template <class Stored, class Stream>
   __device__ __forceinline__ void take_for_result(float* scratch, Stream stream) const {
     const Images& out = stage_.out;
@@ -126,48 +128,52 @@ class RowSink {
     auto* first =
         reinterpret_cast<Packed<Stored, 4>*>(static_cast<Stored*>(out.data) + sink.four());
     const unsigned to_next_row = out.row_stride / 4;
-    const float2 own[] = {lines_.of_channels[0], lines_.of_channels[1], lines_.of_channels[2]};
-    const bool clips = __any_sync(kWholeWarp, lines_.clips);
+    const bool clips = __any_sync(kWholeWarp, lines_[0].clips), is_rare = clips || has_fill_;
+    const uint32_t kept_bits = lines_[0].kept_bits * 0x1010101;
+    float2 lines[3];
+    for (int c = 0; c < 3; ++c)
+      lines[c] = clips ? float2{1, 0} : float2{lines_[c].factor, lines_[c].offset};
     stream([&](float (&pixel)[3], int row) {
-      show_fill(pixel, row);
-      for (int c = 0; c < 3; ++c) pixel[c] = fmaf(pixel[c], own[c].x, own[c].y);
-      if (__builtin_expect(clips, false)) {
-        for (int c = 0; c < 3; ++c) pixel[c] = clamp(pixel[c], lines_.ends[c].x, lines_.ends[c].y);
+      if (__builtin_expect(is_rare, false)) {
+        show_fill(pixel, row);
+        if (__builtin_expect(clips, false)) {
+          for (int c = 0; c < 3; ++c) pixel[c] = lines_[c](pixel[c]);
+        }
       }
-      for (int c = 0; c < 3; ++c)
-        scratch[interleaves ? 3 * lane() + c : c * kWarpSize + lane()] = pixel[c];
+      for (int c = 0; c < 3; ++c) {
+        scratch[interleaves ? 3 * lane() + c : c * kWarpSize + lane()] =
+            fmaf(pixel[c], lines[c].x, lines[c].y);
+      }
       __syncwarp();
       const auto four = reinterpret_cast<const Packed<float, 4>*>(scratch)[min(lane(), 23)];
       __syncwarp();
-      auto stored = to_stored<Stored>(four.values);
-      if constexpr (sizeof(Stored) == 1) reinterpret_cast<uint32_t&>(stored) &= lines_.kept_bits;
-      if (has_four) first[row * to_next_row] = stored;
+      if constexpr (sizeof(Stored) == 1) {
+        const auto value = [&](int i) { return __saturatef(four.values[i]); };
+        const uint32_t bytes = color::pack<uint8_t>(value) & kept_bits;
+        if (has_four) reinterpret_cast<uint32_t*>(first)[row * to_next_row] = bytes;
+      } else if (has_four) {
+        first[row * to_next_row] = to_stored<Stored>(four.values);
+      }
     });
   }
 
-  __device__ __forceinline__ void put_within(const point::Ready<float>& box,
-                                             const Pixels<float, 3>& pixels, int top,
-                                             int bottom) const {
+  __device__ __forceinline__ void put_one(const Line (&lines)[3], const float (&pixel)[3],
+                                          int64_t at) const {
     const Images& out = stage_.out;
-    if (left_ + lane() >= out.width) return;
     dispatch(Types(), out.dtype, [&](auto type) {
       using Stored = typename decltype(type)::type;
-      Stored* target = static_cast<Stored*>(out.data) + out.start_of(image_) +
-                       top * out.row_stride + column() * out.column_stride;
-#pragma unroll
-      for (int i = 0; i < kRun; ++i, target += out.row_stride) {
-        const int2 place = {top + i, column()};
-        if (place.x >= bottom || !point::meets_box(box, place, place)) continue;
-        // A result with one channel gets the first.
-        for (int c = 2; c >= 0; --c)
-          color::from_unit<color::AnyFormat<float>>(pixels[i][c], target[c * out.channel_stride]);
+      // A result with one channel gets the first.
+      for (int c = 2; c >= 0; --c) {
+        Stored stored;
+        color::from_unit<color::AnyFormat<float>>(lines[c](pixel[c]), stored);
+        if constexpr (sizeof(Stored) == 1) stored &= lines[c].kept_bits;
+        static_cast<Stored*>(out.data)[at + c * out.channel_stride] = stored;
       }
     });
   }
 
   const Stage& stage_;
-  const Points<3>& points_;
-  const Lines& lines_;
+  const Line (&lines_)[3];
   int image_, left_;
   bool has_fill_, is_padding_;
   float fill_[3];

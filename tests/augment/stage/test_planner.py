@@ -47,7 +47,12 @@ def kernels_of(steps, shape=PHOTO, dtype="uint8", **options):
     ("steps", "shape", "dtype", "kernels"),
     [
         ([CROP, NORMALIZE], PHOTO, "uint8", [STREAM]),
-        ([CROP, A.RandomBrightnessContrast(), NORMALIZE, A.RandomErasing()], PHOTO, "uint8", [STREAM]),
+        (
+            [CROP, A.RandomBrightnessContrast(), NORMALIZE, A.RandomErasing()],
+            PHOTO,
+            "uint8",
+            [STREAM],
+        ),
         ([CROP, A.RandomPosterize(3), A.ColorJitter(0.4)], PHOTO, "uint8", [FEW_TAPS]),
         ([CROP, A.GaussianNoise()], PHOTO, "uint8", [FEW_TAPS]),
         ([CROP, A.MotionBlur()], PHOTO, "uint8", ["band(few taps, RGB, ring stencil)", STREAM]),
@@ -120,6 +125,11 @@ def test_a_zoom_out_counts_in_the_taps():
     steps = [A.RandomZoomOut(), A.Resize((300, 300))]
     assert kernels_of(steps[1:], (640, 640, 3)) == [STREAM]
     assert len(kernels_of(steps, (640, 640, 3))) == 2
+
+
+def test_a_letterbox_knows_its_taps_whatever_the_sizes():
+    view = A.Compose([A.Letterbox(640), NORMALIZE])
+    assert view.explain((900, 900, 3), sizes=True).endswith(f"Kernels: {STREAM}")
 
 
 def test_explain_names_no_kernel_where_none_runs():

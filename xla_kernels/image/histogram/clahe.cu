@@ -167,15 +167,14 @@ __global__ void __launch_bounds__(kSquareThreads)
     const uint8_t* tables = tiles.tables + square.picture * job.grid[0] * job.grid[1] * kLevels;
     const Between across(column, tiles.twice[1], job.grid[1]),
         down(min(top + lane() % kSquareRun, job.height - 1), tiles.twice[0], job.grid[0]);
-    const uint8_t *left = tables + across.first * kLevels,
-                  *right = tables + across.second * kLevels;
 #pragma unroll
     for (int i = 0; i < kSquareRun; ++i) {
       if constexpr (Picture::kChannels == 3) rgb_to_lab(lab, pixels[i]);
       const auto of_row = [&](int value) { return __shfl_sync(kWholeWarp, value, i); };
       const auto in_row = [&](int row) {
-        const int at = of_row(row * job.grid[1] * kLevels) + pixels[i][0];
-        return blend(across.weight, __ldg(advance(left, at, 1)), __ldg(advance(right, at, 1)));
+        const unsigned at = of_row(row * job.grid[1] * kLevels) + pixels[i][0];
+        return blend(across.weight, __ldg(tables + (at + across.first * kLevels)),
+                     __ldg(tables + (at + across.second * kLevels)));
       };
       pixels[i][0] = rounded_shift(
           blend(of_row(down.weight), in_row(down.first), in_row(down.second)), 2 * kWeightBits);

@@ -53,8 +53,6 @@ __device__ inline int rounded_shift(int value, int bits) {
   return (value + (1 << (bits - 1))) >> bits;
 }
 
-__device__ inline int within(int value, int most) { return min(max(value, 0), most); }
-
 // a and b are centred on 0.
 __device__ __forceinline__ void rgb_to_lab(const LabTables& lab, int (&pixel)[3]) {
   const int r = lab.linear[pixel[0]], g = lab.linear[pixel[1]], b = lab.linear[pixel[2]];
@@ -62,7 +60,7 @@ __device__ __forceinline__ void rgb_to_lab(const LabTables& lab, int (&pixel)[3]
     return lab.roots[rounded_shift(red * r + green * g + blue * b, 12)];
   };
   const int x = root(1777, 1541, 778), y = root(871, 2929, 296), z = root(73, 448, 3575);
-  pixel[0] = within(rounded_shift(296 * y - 1336934, 15), 255);
+  pixel[0] = rounded_shift(296 * y - 1336934, 15);
   pixel[1] = rounded_shift(500 * (x - y), 15), pixel[2] = rounded_shift(200 * (y - z), 15);
 }
 
@@ -74,7 +72,8 @@ __device__ __forceinline__ void lab_to_rgb(const LabTables& lab, int (&pixel)[3]
   const int x = cube(middle + rounded_shift(33554 * pixel[1], 10)), y = cube(middle),
             z = cube(middle - rounded_shift(83886 * pixel[2], 10));
   const auto level = [&](int of_x, int of_y, int of_z) -> int {
-    return lab.levels[within(rounded_shift(of_x * x + of_y * y + of_z * z, 14), lab.kFineWhite)];
+    const int linear = rounded_shift(of_x * x + of_y * y + of_z * z, 14);
+    return lab.levels[__vimin_s32_relu(linear, lab.kFineWhite)];
   };
   pixel[0] = level(12615, -6296, -2223), pixel[1] = level(-3773, 7684, 185);
   pixel[2] = level(217, -836, 4715);

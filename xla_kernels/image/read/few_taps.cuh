@@ -190,7 +190,8 @@ class FewTapsReader {
   };
 
   // Each row of the patch sees the same two source rows as the one before, or the next. Some are
-  // filtered twice. In return there is no branch, so all the loads are under way at once.
+  // filtered twice. In return there is no branch, so all the loads are under way at once. It
+  // rounds as `roll` does.
   __device__ __forceinline__ void enlarge(int done, Pixels<float, kSlots>& pixels) const {
     const Across<2> across(*this);
     across.prefetch(done + kRun, 1);
@@ -204,7 +205,7 @@ class FewTapsReader {
       for (int c = 0; c < kSlots; ++c) upper[c] = i == 0 || last != newest ? lower[c] : upper[c];
       across.filter(newest = last, lower);
       for (int c = 0; c < kSlots; ++c)
-        pixels[i][c] = __saturatef(fmaf(row.values[1], lower[c], row.values[2] * upper[c]));
+        pixels[i][c] = __saturatef(fmaf(row.values[2], upper[c], row.values[1] * lower[c]));
     }
   }
 

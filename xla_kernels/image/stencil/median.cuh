@@ -18,8 +18,14 @@ class Squares {
 
   // Of so many squares, from the one whose top row is that.
   template <int kFirst, int kCount>
-  __device__ __forceinline__ void find(T* medians) const {
+  __device__ __forceinline__ void find(T* medians) {
     constexpr int kAtOnce = kSide == 3 ? 2 : 4;
+#pragma unroll
+    for (int i = kFirst ? kFirst + kSide - 1 : 0; i < kFirst + kAtOnce + kSide - 1; ++i) {
+#pragma unroll
+      for (int j = 0; j < kSide; ++j) rows_[i].values[j] = near_.row(i)[columns_[j]];
+      rows_[i] = sorted(rows_[i]);
+    }
     narrow<kFirst, kAtOnce>(rows<kFirst + kAtOnce - 1, kSide - kAtOnce + 1>(), medians);
     if constexpr (kCount > kAtOnce) find<kFirst + kAtOnce, kCount - kAtOnce>(medians);
   }
@@ -29,10 +35,7 @@ class Squares {
   template <int kFirst, int kCount>
   __device__ __forceinline__ List<T, kCount * kSide> rows() const {
     if constexpr (kCount == 1) {
-      List<T, kSide> row;
-#pragma unroll
-      for (int j = 0; j < kSide; ++j) row.values[j] = near_.row(kFirst)[columns_[j]];
-      return sorted(row);
+      return rows_[kFirst];
     } else {
       constexpr int kUpper = kCount == 2 ? 1 : 2;
       return merged(rows<kFirst, kUpper>(), rows<kFirst + kUpper, kCount - kUpper>());
@@ -54,6 +57,7 @@ class Squares {
 
   const Neighbours<T>& near_;
   int columns_[kSide];
+  List<T, kSide> rows_[kRun + kSide - 1];
 };
 
 // A whole run of larger squares would overflow the instruction cache.

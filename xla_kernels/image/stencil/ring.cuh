@@ -99,11 +99,14 @@ class RingStencil {
   // Loads the run that lies so many rows down and columns to the right. This and the next are for
   // inside `with_neighbours` too.
   __device__ __forceinline__ void shifted(int rows, int columns, Pixels<T, kSlots>& pixels) const {
-    const int all_rows = (runs_for(reach_.down) + 1) * kRun, first = oldest_ * kRun + rows;
-    const T *before_end = values_ + first * pitch() + offset_right(columns),
-            *past_end = before_end - all_rows * pitch();
+    const unsigned to_next_row = pitch() * sizeof(T),
+                   all_bytes = (runs_for(reach_.down) + 1) * kRun * to_next_row,
+                   first =
+                       (oldest_ * kRun + rows) * to_next_row + offset_right(columns) * sizeof(T);
     each_value(pixels, [&](T& x, int i, int slot) {
-      x = (first + i < all_rows ? before_end : past_end)[i * pitch() + slot * kToNextSlot];
+      const unsigned at = first + i * to_next_row, wrapped = min(at, at - all_bytes);
+      x = reinterpret_cast<const T*>(reinterpret_cast<const char*>(values_) +
+                                     wrapped)[slot * kToNextSlot];
     });
   }
 

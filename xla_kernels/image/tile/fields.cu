@@ -65,26 +65,37 @@ struct FieldMapping {
     return source_of(along(1, column), along(0, row));
   }
 
-  // For a whole warp, whose first lanes each ask for a tile. The others ask for no rows.
+  // For a whole warp, whose first lanes each ask for a tile. A few more lanes help each of them.
   __device__ Extent<T> extent_of(const Extent<T>& source, int top, int left, int rows,
                                  int columns) const {
-    Extent<T> own = source;
-#pragma unroll 1
-    for (int tile = 0; tile < kMostTiles; ++tile) {
-      const auto its = [&](int value) { return __shfl_sync(kWholeWarp, value, tile); };
-      const int its_rows = its(rows);
-      if (its_rows <= 0) break;
-      const Extent<T> extent = scan(source, Lines(*this, 0, its(top), its_rows),
-                                    Lines(*this, 1, its(left), its(columns)));
-      if (lane() == tile) own = extent;
+    const auto its = [&](int value) { return __shfl_sync(kWholeWarp, value, lane() % kMostTiles); };
+    const int its_rows = its(rows);
+    const Lines down(*this, 0, its(top), its_rows), across(*this, 1, its(left), its(columns));
+    Extent<T> extent = {source.right, source.bottom, source.left, source.top};
+    if (its_rows > 0) {
+      const bool is_fine = fmin(field.per_pixel[0], field.per_pixel[1]) > T(0.2);
+      is_fine ? add_by_nodes(extent, source, down, across)
+              : add_exactly(extent, source, down, across);
     }
-    return own;
+    for (int distance = kMostTiles; distance < kWarpSize; distance *= 2) {
+      const auto other = [&](T value) { return __shfl_xor_sync(kWholeWarp, value, distance); };
+      add(extent,
+          {other(extent.left), other(extent.top), other(extent.right), other(extent.bottom)});
+    }
+    // Rounding may take a pixel just past those extremes, and a nearest tap to the next pixel.
+    constexpr T kSlack = 1. / 64;
+    const auto ends =
+        source.confine(Coordinates<T, 2>{{extent.left - kSlack, extent.right + kSlack},
+                                         {extent.top - kSlack, extent.bottom + kSlack}});
+    return {ends.x[0], ends.y[0], ends.x[1], ends.y[1]};
   }
 
   Field<T> field;
   T firsts[2], directions[2], shift;
 
  private:
+  static constexpr int kHelpers = kWarpSize / kMostTiles, kAtOnce = 9;
+
   // Along one axis: a tile's two ends, and the nodes between them. The source of a point is
   // bilinear between such lines, so it has its extremes where they cross.
   struct Lines {
@@ -105,34 +116,47 @@ struct FieldMapping {
     int count;
   };
 
-  __device__ Extent<T> scan(const Extent<T>& source, const Lines& rows,
-                            const Lines& columns) const {
-    Extent<T> extent = {source.right, source.bottom, source.left, source.top};
-    const auto add = [&](T left, T top, T right, T bottom) {
-      extent = {fmin(extent.left, left), fmin(extent.top, top), fmax(extent.right, right),
-                fmax(extent.bottom, bottom)};
-    };
-    constexpr int kAcross = 8;
+  static __device__ void add(Extent<T>& extent, const Extent<T>& other) {
+    extent = {fmin(extent.left, other.left), fmin(extent.top, other.top),
+              fmax(extent.right, other.right), fmax(extent.bottom, other.bottom)};
+  }
+
+  __device__ void add_exactly(Extent<T>& extent, const Extent<T>& source, const Lines& rows,
+                              const Lines& columns) const {
 #pragma unroll 1
-    for (int row = lane() / kAcross; row < rows.count; row += kWarpSize / kAcross) {
+    for (int column = lane() / kMostTiles; column < columns.count; column += kHelpers) {
 #pragma unroll 1
-      for (int column = lane() % kAcross; column < columns.count; column += kAcross) {
+      for (int row = 0; row < rows.count; ++row) {
         const auto near = source.confine(source_of(columns[column], rows[row]));
-        add(near.x[0], near.y[0], near.x[0], near.y[0]);
+        add(extent, {near.x[0], near.y[0], near.x[0], near.y[0]});
       }
     }
-    for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-      const auto other = [&](T value) { return __shfl_xor_sync(kWholeWarp, value, distance); };
-      const Extent<T> its = {other(extent.left), other(extent.top), other(extent.right),
-                             other(extent.bottom)};
-      add(its.left, its.top, its.right, its.bottom);
+  }
+
+  // With many nodes in a tile, a looser bound is much quicker: its ends, moved by their extremes.
+  __device__ void add_by_nodes(Extent<T>& extent, const Extent<T>& source, const Lines& rows,
+                               const Lines& columns) const {
+    const int top = field.cell(0, rows.low).first, bottom = field.cell(0, rows.high).next;
+    const int left = field.cell(1, columns.low).first, right = field.cell(1, columns.high).next;
+    Extent<T> moves = {INFINITY, INFINITY, -INFINITY, -INFINITY};
+    T all = 0;
+#pragma unroll 1
+    for (int row = top; row <= bottom; ++row) {
+#pragma unroll 1
+      for (int first = left + lane() / kMostTiles; first <= right; first += kAtOnce * kHelpers) {
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          const auto [x, y] = field.node(row, min(first + i * kHelpers, right));
+          add(moves, {x, y, x, y}), all += fabs(x) + fabs(y);
+        }
+      }
     }
-    // Rounding may take a pixel just past those extremes, and a nearest tap to the next pixel.
-    constexpr T kSlack = 1. / 64;
-    const auto ends =
-        source.confine(Coordinates<T, 2>{{extent.left - kSlack, extent.right + kSlack},
-                                         {extent.top - kSlack, extent.bottom + kSlack}});
-    return {ends.x[0], ends.y[0], ends.x[1], ends.y[1]};
+    if (moves.left > moves.right && all == 0) return;  // This lane has no node.
+    const auto ends = source.confine(
+        Coordinates<T, 2>{{columns.low - shift + moves.left, columns.high - shift + moves.right},
+                          {rows.low - shift + moves.top, rows.high - shift + moves.bottom}});
+    // Between nodes that are NaN or huge, a point may lie anywhere.
+    add(extent, all < T(1e30) ? Extent<T>{ends.x[0], ends.y[0], ends.x[1], ends.y[1]} : source);
   }
 
   __device__ T along(int axis, int place) const {

@@ -143,11 +143,13 @@ class Resize:
         clip: Whether it takes a cubic's overshoot to 0..1.
         room: If another resize may follow before the size is fixed, a height and a width that hold
             the result. A third value then says whether this image's must be stored: see folding.py.
+        most_taps: Where the size is traced, how many taps all but the thinnest images have, or 0.
     """
 
     filter: Filter
     clip: bool = False
     room: tuple[int, int] | None = None
+    most_taps: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

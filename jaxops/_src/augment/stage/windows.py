@@ -101,14 +101,17 @@ class WindowBuilder:
 def most_taps(
     instructions: Sequence[Instruction], shape: tuple[int, ...], channels_first: bool
 ) -> int:
-    """Of any resize of a source with that shape, or 0 if a size is drawn for one."""
+    """Of any resize of a source with that shape, or 0 if one may have any number."""
     counts, growth = [0], 1.0
     for each in instructions:
         if isinstance(each.operation, Crop):
             growth = max(growth, each.operation.most_growth)
         elif isinstance(each.operation, Resize):
             if each.after is None:
-                return 0
+                if not each.operation.most_taps:
+                    return 0
+                counts.append(each.operation.most_taps)
+                continue
             sides = sides_of(each.before or shape, channels_first)
             longest = (math.ceil(side * (1 if each.before else growth)) for side in sides)
             new_sides = sides_of(each.after, channels_first)

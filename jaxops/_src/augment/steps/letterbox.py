@@ -64,6 +64,11 @@ class Letterbox(Step):
         size = xp.maximum(size + (2 * rest + size % 2 > old).astype(np.int32), 1)
         return size if self.scale_up else xp.minimum(size, sides)
 
+    def _most_taps(self, how: Filter, largest: tuple[int, int]) -> int:
+        """Rounding the shorter side may shrink it a little more than the longer."""
+        pairs = zip(largest, self.size, strict=True)
+        return max(how.most_taps(old + old // 16 * (old > new), new) for old, new in pairs)
+
     def _emit(self, program: Program, params: Any) -> None:
         program.check_levels(self._name, "fill", self.fill)
         spec = program.spec
@@ -71,9 +76,9 @@ class Letterbox(Step):
             size = self._fitted(pair(spec.size), jnp)
         else:
             size = tuple(self._fitted(np.array(spec.size), np).tolist())
-        resize = Resize(
-            Filter(self.interpolation, self.antialias), program.clips(self.interpolation)
-        )
+        how = Filter(self.interpolation, self.antialias)
+        taps = self._most_taps(how, spec.largest_size) if spec.largest_size else 0
+        resize = Resize(how, program.clips(self.interpolation), most_taps=taps)
         whole = jnp.concatenate([pair([0, 0]), pair(spec.size)])
         program.add(self, resize, whole, size, after=spec.resized(size))
         corner = -((pair(self.size) - pair(size)) // 2) * int(self.center)
