@@ -244,10 +244,8 @@ class _Walk:
             case A.CLAHE():  # It has oracles of its own, which round differently.
                 with jax.default_device(jax.devices("cpu")[0]), jaxops.use_backend("jnp"):
                     levels = np.uint8(tone.levels_of(x))
-                    return (
-                        np.float64(jaxops.clahe(levels, params["clip_limit"], step.tile_grid_size))
-                        / 255
-                    )
+                    how = params["clip_limit"], step.tile_grid_size
+                    return np.float64(jaxops.clahe(levels, *how, channel_axis=-1)) / 255
             case A.RandomBrightnessContrast():
                 beta = params["beta"] * (1 if step.brightness_by_max else x.mean())
                 return (params["alpha"] * x + beta).clip(0, 1)

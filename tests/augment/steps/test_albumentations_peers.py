@@ -60,6 +60,18 @@ def test_median_blur_equals_opencv(side, photos, backend):
     np.testing.assert_array_equal(jaxops.median_blur(photo, side), cv2.medianBlur(photo, side))
 
 
+def test_motion_blur_equals_theirs_but_at_ties(photos, backend):
+    """A line of 2, 4 or 6 pixels often has a mean halfway between two levels."""
+    images, view = np.tile(photos[:, :60, :60], (6, 1, 1, 1)), A.Compose([A.MotionBlur(p=1)])
+    params = drawn(view, images)
+    pairs = list(zip(images, params["steps"][0]["kernel"], strict=True))
+    theirs = [B.MotionBlur().apply(x.copy(), kernel) for x, kernel in pairs]
+    exact = np.stack([cv2.filter2D(np.float64(x), -1, np.float64(kernel)) for x, kernel in pairs])
+    is_tie = abs(exact % 1 - 0.5) < 1e-3
+    assert (differences(view.apply(params, images), theirs) <= is_tie).all()
+    assert is_tie.mean() < 0.3
+
+
 def test_clahe(photos, backend):
     step = B.CLAHE(tile_grid_size=(8, 5))
     of_grey, of_rgb = (
@@ -75,7 +87,6 @@ def test_clahe(photos, backend):
     ("name", "arguments", "most", "mean"),
     [
         ("RandomBrightnessContrast", lambda p: (p["alpha"], 255 * p["beta"]), 1, 0.6),
-        ("MotionBlur", lambda p: (p["kernel"],), 1, 0.1),
         ("MedianBlur", lambda p: (int(p["kernel_size"]),), 0, 0),
         ("D4", lambda p: (A.D4.elements[p["element"]],), 0, 0),
         ("RandomRotate90", lambda p: (int(p["factor"]),), 0, 0),

@@ -142,11 +142,18 @@ def _read_of(
     others = [x for x in instructions if not isinstance(x.operation, Project) and makes_pixels(x)]
     if warps:
         kinds = [x for x in operations if isinstance(x, Project)]
-        # Each copy into uint16 rounds, which would add up over steps that should only move pixels.
-        rounds_again = any(x.image.dtype == FLOAT32 for x in sources) and any(
+        # A copy into uint16 rounds. A warp that should only move pixels has no error of its own to
+        # hide that, so it must not add up over stages, nor be blown up by a steep table.
+        has_table = any(
+            adjustment.kind in ("tone_curve", "color_matrix")
+            for each in instructions
+            for adjustment in each.adjustments
+            if _followed_by(each, instructions)
+        )
+        rounding_shows = (has_table or any(x.image.dtype == FLOAT32 for x in sources)) and any(
             x.interpolation == NEAREST.interpolation for x in kinds
         )
-        is_in_range = all(x.reads_unit_range for x in kinds) and not rounds_again
+        is_in_range = all(x.reads_unit_range for x in kinds) and not rounding_shows
     else:
         is_in_range = all(0 <= v <= 1 for x in operations if isinstance(x, Crop) for v in x.fill)
     return Read(
