@@ -24,6 +24,7 @@ from jaxops._src.data.entries import (
     as_samples,
     blanked,
     check_sizes_of_files,
+    have_other_files,
     plain_columns,
     with_files_read,
 )
@@ -103,11 +104,8 @@ class BatchMaker:
     ) -> tuple[Batch, Batch, np.ndarray]:
         """The entry "image" on the devices, and the others and the sizes on the host."""
         options, columns = self._options, plain_columns(samples)
-        read = (
-            samples
-            if columns is not None
-            else self._read(samples, errors, pool, leaves_images=True)
-        )
+        has_files = columns is None and have_other_files(samples)
+        read = self._read(samples, errors, pool, leaves_images=True) if has_files else samples
         files = [None if i in errors else x["image"] for i, x in enumerate(samples)]
         padded, source_sizes, more = self._images_of(files + [None] * (rows - len(files)), pool)
         errors |= more
@@ -116,7 +114,7 @@ class BatchMaker:
         if columns is not None:
             columns.setdefault("source_size", source_sizes)
             return {"image": padded}, columns, fitted_sizes(source_sizes, size)
-        for i, own_size in enumerate(source_sizes.tolist()):
+        for i, own_size in enumerate(source_sizes.tolist() if has_files else ()):
             if i not in errors:
                 check_sizes_of_files(samples[i], read[i], tuple(own_size), i)
         read = blanked(read, errors, self._reading.mode)

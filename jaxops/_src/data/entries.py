@@ -79,6 +79,14 @@ def _is_of_file(entry: Any) -> bool:
     return isinstance(entry, Mask | Image) and isinstance(entry.data, FILE_TYPES)
 
 
+def have_other_files(samples: Sequence[Sample]) -> bool:
+    """Whether any entry beside "image" is a file to read."""
+    kinds = {type(entry) for sample in samples for entry in sample.values()}
+    if not any(issubclass(kind, Mask | Image | Mapping | list | tuple) for kind in kinds):
+        return False
+    return any(_is_of_file(entry) for sample in samples for entry in entries_of(sample).values())
+
+
 def with_files_read(
     sample: Sample, row: int, reading: Reading, leaves_image: bool
 ) -> tuple[Sample, OSError | None]:

@@ -257,8 +257,8 @@ def check_units(op: str, name: str, target: Boxes | Keypoints, sides: tuple[int,
     data, counts = concrete(target.data), True if flags is None else concrete(flags)
     if data is None or counts is None or max(sides) <= _MOST_TINY_SIDE:
         return
-    values = data.astype(float)[np.isfinite(data).all(-1) & np.asarray(counts, bool)]
-    values = values[:, : data.shape[-1] // 2 * 2]  # without an angle
+    values = data[np.broadcast_to(np.asarray(counts, bool), data.shape[:-1])].astype(float)
+    values = values[np.isfinite(values).all(-1), : data.shape[-1] // 2 * 2]  # without an angle
     if getattr(target, "normalized", False):
         if values.size and np.median(values.max(-1)) > _FAR_PAST_THE_EDGE:
             raise ValueError(

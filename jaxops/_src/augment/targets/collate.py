@@ -54,11 +54,12 @@ def collate(
     if isinstance(samples, Mapping) or len(samples) == 0:
         raise ValueError(f"collate: samples must be a list of at least one, got {samples!r:.80}")
     channels_first = checks.channel_axis("collate", channel_axis) == -3
-    entries = _matching_entries([_as_dict(i, sample) for i, sample in enumerate(samples)])
-    for i, own in enumerate(entries):
-        own["image",] = _as_image(i, own["image",], channels_first)
-        check_layout("collate", _shape_of(own["image",]), channel_axis)
-    fits = [_fit(i, own["image",], size, oversize, channels_first) for i, own in enumerate(entries)]
+    entries = _by_path([_as_dict(i, sample) for i, sample in enumerate(samples)])
+    images = entries["image",]
+    for i, image in enumerate(images):
+        images[i] = _as_image(i, image, channels_first)
+        check_layout("collate", _shape_of(images[i]), channel_axis)
+    fits = [_fit(i, image, size, oversize, channels_first) for i, image in enumerate(images)]
     batch, sizes = _stacked(_as_dict(0, samples[0]), entries, fits, max_items, per_item)
     return batch if isinstance(samples[0], Mapping) else batch["image"], sizes
 
@@ -71,35 +72,43 @@ def collate_beside_images(
     per_item: Iterable[Any] | None,
 ) -> tuple[Any, np.ndarray]:
     """`collate` without the entry "image", for images of those sizes that are elsewhere."""
-    others = [{key: x for key, x in sample.items() if key != "image"} for sample in samples]
+    entries = _by_path(samples)
+    del entries["image",]
+    like = {key: x for key, x in samples[0].items() if key != "image"}
     pairs = zip(source_sizes.tolist(), fitted_sizes(source_sizes, size).tolist(), strict=True)
     fits = [Fit(tuple(old), tuple(new), size, None, False) for old, new in pairs]
-    return _stacked(others[0], _matching_entries(others), fits, max_items, per_item)
+    return _stacked(like, entries, fits, max_items, per_item)
 
 
-def _matching_entries(samples: Sequence[Mapping[Any, Any]]) -> list[dict[Path, Any]]:
-    entries = [entries_of(sample) for sample in samples]
+def _by_path(values: Sequence[Any], path: Path = ()) -> dict[Path, list[Any]]:
+    """Each entry of all the samples. Only unusual ones are taken apart one by one."""
+    kinds = set(map(type, values))
+    if not any(issubclass(kind, Mapping | list | tuple) for kind in kinds):
+        return {path: list(values)}
+    if kinds == {dict} and all(value.keys() == values[0].keys() for value in values):
+        parts = (_by_path([value[key] for value in values], (*path, key)) for key in values[0])
+        return {inner: own for part in parts for inner, own in part.items()}
+    entries = [entries_of(value, path) for value in values]
     for i, own in enumerate(entries):
-        if odd := next(
-            (p for p in {**own, **entries[0]} if p not in own or p not in entries[0]), None
-        ):
+        if own.keys() != entries[0].keys():
+            odd = next(p for p in {**own, **entries[0]} if p not in own or p not in entries[0])
             raise ValueError(f"collate: only one of samples 0 and {i} has {name_of(odd)}")
-    return entries
+    return {inner: [own[inner] for own in entries] for inner in entries[0]}
 
 
 def _stacked(
     like: Mapping[Any, Any],
-    entries: list[dict[Path, Any]],
+    entries: dict[Path, list[Any]],
     fits: list[Fit],
     max_items: int | None,
     per_item: Iterable[Any] | None,
 ) -> tuple[dict[Any, Any], np.ndarray]:
-    ranks = {np.ndim(x.data) for own in entries for x in own.values() if isinstance(x, Boxes)}
-    rows_may_have_frames = not ranks or max(ranks) > 2
-    columns = {
-        path: Column(path, [own[path] for own in entries], fits, rows_may_have_frames)
-        for path in entries[0]
-    }
+    boxes = [own for own in entries.values() if isinstance(own[0], Boxes)]
+    rows_may_have_frames = not boxes or (
+        any(fit.frames for fit in fits)
+        and any(np.ndim(getattr(x, "data", 0)) > 2 for own in boxes for x in own)
+    )
+    columns = {path: Column(path, own, fits, rows_may_have_frames) for path, own in entries.items()}
     items = Items(columns.values(), max_items, per_item)
     stacked = {path: column.stacked(items.length_of(column)) for path, column in columns.items()}
     batch = map_entries(lambda path, _: stacked[path], like)
@@ -133,9 +142,9 @@ def map_entries(function: Callable[[Path, Any], Any], value: Any, path: Path = (
     return function(path, value)
 
 
-def entries_of(value: Any) -> dict[Path, Any]:
+def entries_of(value: Any, path: Path = ()) -> dict[Path, Any]:
     entries: dict[Path, Any] = {}
-    map_entries(entries.__setitem__, value)
+    map_entries(entries.__setitem__, value, path)
     return entries
 
 

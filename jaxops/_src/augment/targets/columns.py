@@ -1,6 +1,8 @@
 """For collate: stacks one entry of every sample, and pads its pixels and its rows."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -52,20 +54,15 @@ class Column:
         self, path: Path, values: list[Any], fits: list[Fit], rows_may_have_frames: bool
     ) -> None:
         self.path, self.first, self._values, self._fits = path, values[0], values, fits
-        for i, value in enumerate(values):
-            if _options(value) != _options(self.first):
-                raise ValueError(
-                    f"collate: {name_of(path)} must be of one kind, but sample 0 has "
-                    f"{_options(self.first)} and sample {i} has {_options(value)}"
-                )
+        _check_one_kind(path, values)
         self._is_on_pixels = isinstance(self.first, OnPixels) or path == ("image",)
-        self._arrays = [self._as_array(i, value) for i, value in enumerate(values)]
+        self._arrays = self._as_arrays()
         self._has_frames = (rows_may_have_frames or self._is_on_pixels) and all(
             array.shape[:1] == (fit.frames,) for array, fit in zip(self._arrays, fits, strict=True)
         )
         self.item_axis = self._item_axis()
 
-    @property
+    @functools.cached_property
     def counts(self) -> list[int] | None:
         axis = self.item_axis
         return None if axis is None else [array.shape[axis] for array in self._arrays]
@@ -84,13 +81,16 @@ class Column:
             return dataclasses.replace(self.first, data=data) if is_wrapper(self.first) else data
         if isinstance(self.first, Boxes | Keypoints):
             return self._stacked_points(length)
-        if any(array.dtype.kind in "OSU" for array in self._arrays):
+        if any(dtype.kind in "OSU" for dtype in {array.dtype for array in self._arrays}):
             holds_wrappers(self._values)  # which raises if one of these objects hides any
             return self._values
         self._check_stays_with_image()
         return self._stack(self._arrays, self.item_axis, length)
 
     def _check_stays_with_image(self) -> None:
+        shapes = {array.shape for array in self._arrays}
+        if not any(len(x) > 1 or wrapper_for(self.path[-1], x, None) for x in shapes):
+            return  # None could have an image's sides.
         for array, fit in zip(self._arrays, self._fits, strict=True):
             wrapper = wrapper_for(self.path[-1], array.shape, fit.old)
             is_pixels = wrapper not in ("Boxes", "Keypoints")
@@ -99,43 +99,51 @@ class Column:
 
     def _common_dtype(self, arrays: Sequence[np.ndarray]) -> np.dtype:
         """Raises if the stack, or JAX after it, would change an integer."""
-        filled = [array for array in arrays if array.size] or arrays
-        dtype = np.result_type(*{array.dtype for array in filled})
-        if dtype.kind == "f" and all(array.dtype.kind in "biu" for array in filled):
+        dtypes = {array.dtype for array in arrays if array.size} or {x.dtype for x in arrays}
+        dtype = np.result_type(*dtypes)
+        if dtype.kind == "f" and all(own.kind in "biu" for own in dtypes):
             dtype = np.dtype(np.int64)  # NumPy joins that and uint64 as floats.
         held = jax.dtypes.canonicalize_dtype(dtype)
-        for i, array in enumerate(arrays):
-            if array.dtype.kind not in "iu" or np.can_cast(array.dtype, held, "equiv"):
-                continue
-            if array.size and (changed := [x for x in _extremes(array) if not _holds(held, x)]):
+        for own in (x for x in dtypes if x.kind in "iu" and not np.can_cast(x, held, "equiv")):
+            alike = [array for array in arrays if array.dtype == own]
+            # Few numbers are quicker to look at together, and a mask's are too many to copy.
+            parts = alike if self._is_on_pixels else [np.concatenate(alike, axis=None)]
+            if any(_changed(part, held) for part in parts):
+                i = next(i for i, x in enumerate(arrays) if x.dtype == own and _changed(x, held))
                 raise ValueError(
-                    f"collate: {name_of(self.path)} of sample {i} has {changed[0]}, which JAX "
-                    f"would turn into another number, as {held}. Renumber it, pass it as a string, "
-                    "or turn jax_enable_x64 on."
+                    f"collate: {name_of(self.path)} of sample {i} has "
+                    f"{_changed(arrays[i], held)[0]}, which JAX would turn into another number, as "
+                    f"{held}. Renumber it, pass it as a string, or turn jax_enable_x64 on."
                 )
         return dtype
 
-    def _as_array(self, index: int, value: Any) -> np.ndarray:
-        if not is_wrapper(value):
-            if isinstance(value, list) and not value:
-                other = _plain_array(next((x for x in self._values if _plain_array(x).size), 0))
-                return np.zeros((0, *other.shape[1:]), other.dtype)
-            return _plain_array(value)
-        is_picture = isinstance(value, Image) and value.color
-        data = colors_of(value.data) if is_picture else np.asarray(value.data)
-        if isinstance(value, Flow) and data.dtype.kind in "iu":
-            return data.astype(np.float32)
-        if isinstance(value, Boxes | Keypoints):
-            width = FORMATS[value.format] if isinstance(value, Boxes) else 2
-            if data.shape == (0,):
-                others = (np.shape(x.data) for x in self._values if np.size(x.data))
-                data = data.reshape(0, *next(others, (0, width))[1:])
-            if data.ndim < 2 or data.shape[-1] != width:
+    def _as_arrays(self) -> list[np.ndarray]:
+        first, values = self.first, self._values
+        if isinstance(first, Boxes | Keypoints):
+            return self._as_rows(FORMATS[first.format] if isinstance(first, Boxes) else 2)
+        if isinstance(first, Image) and first.color:
+            return [colors_of(value.data) for value in values]
+        if is_wrapper(first):
+            arrays = [np.asarray(value.data) for value in values]
+            is_flow = isinstance(first, Flow)
+            return [x.astype(np.float32) if is_flow and x.dtype.kind in "iu" else x for x in arrays]
+        arrays = list(map(_plain_array, values))
+        other = next((array for array in arrays if array.size), np.array(0))
+        empty = np.zeros((0, *other.shape[1:]), other.dtype)
+        pairs = zip(values, arrays, strict=True)
+        return [empty if isinstance(value, list) and not value else x for value, x in pairs]
+
+    def _as_rows(self, width: int) -> list[np.ndarray]:
+        arrays = [np.asarray(value.data) for value in self._values]
+        empty = 0, *next((array.shape[1:] for array in arrays if array.size), (width,))
+        arrays = [array.reshape(empty) if array.shape == (0,) else array for array in arrays]
+        for i, array in enumerate(arrays):
+            if array.ndim < 2 or array.shape[-1] != width:
                 raise ValueError(
-                    f"collate: {name_of(self.path)} of sample {index} must have rows of {width} "
-                    f"numbers, got shape {data.shape}"
+                    f"collate: {name_of(self.path)} of sample {i} must have rows of {width} "
+                    f"numbers, got shape {array.shape}"
                 )
-        return data
+        return arrays
 
     def _height_axis(self, index: int) -> int:
         shape, fit = self._arrays[index].shape, self._fits[index]
@@ -160,19 +168,30 @@ class Column:
             return rank - 2 - (isinstance(self.first, Keypoints) and self.has_items)
         return None if self._is_on_pixels or rank == 0 else int(self._has_frames and rank > 1)
 
-    def _stack(self, arrays: Sequence[np.ndarray], axis: int | None, length: int | None) -> Any:
+    def _stack(
+        self, arrays: Sequence[np.ndarray], axis: int | None, length: int | None, dtype: Any = None
+    ) -> Any:
         """With `axis` padded to `length`, unless that is None."""
         shape = self._common_shape([array.shape for array in arrays], axis, length)
-        batch = np.zeros((len(arrays), *shape), self._common_dtype(arrays))
-        for row, array in zip(batch[:, None], arrays, strict=True):
-            row[0, *map(slice, array.shape)] = array
+        batch = np.zeros((len(arrays), *shape), dtype or self._common_dtype(arrays))
+        values = np.concatenate(arrays, axis=None, dtype=batch.dtype, casting="unsafe")
+        if axis is None or length is None:
+            return values.reshape(batch.shape)
+        if values.size:
+            batch[self._are_given(shape[: axis + 1])] = values.reshape(-1, *shape[axis + 1 :])
         return batch
+
+    def _are_given(self, shape: tuple[int, ...]) -> np.ndarray:
+        """For each sample, which places of that shape are no padding along its last axis."""
+        counts = np.reshape(self.counts or (), (-1, *[1] * len(shape)))
+        return np.broadcast_to(np.arange(shape[-1]) < counts, (len(counts), *shape))
 
     def _common_shape(
         self, shapes: Sequence[tuple[int, ...]], axis: int | None, length: int | None
     ) -> tuple[int, ...]:
         if axis is not None and length is not None:
-            shapes = [(*shape[:axis], length, *shape[axis + 1 :]) for shape in shapes]
+            padded = {shape: (*shape[:axis], length, *shape[axis + 1 :]) for shape in set(shapes)}
+            shapes = [padded[shape] for shape in shapes]
         for i, shape in enumerate(shapes):
             if shape != shapes[0]:
                 advice = "If it has a row for each box, name it in per_item."
@@ -214,42 +233,47 @@ class Column:
 
     def _stacked_points(self, length: int | None) -> Boxes | Keypoints:
         field = "valid" if isinstance(self.first, Boxes) else "visible"
-        data, flags = [], []
-        for i, (value, array) in enumerate(zip(self._values, self._arrays, strict=True)):
-            data.append(_shrunk_points(value, array, self._fits[i]).astype(np.float32))
-            given = getattr(value, field)
-            flags.append(np.ones(array.shape[:-1], bool) if given is None else np.asarray(given))
-            if flags[-1].size == array.size == 0:
-                flags[-1] = flags[-1].reshape(array.shape[:-1])
-            if flags[-1].shape != array.shape[:-1]:
+        data = self._stack(self._arrays, self.item_axis, length, np.float32)
+        changes: dict[str, Any] = {"data": data, field: self._flags(field, data.shape[:-1], length)}
+        points = dataclasses.replace(self.first, **changes)
+        check_units("collate", name_of(self.path), points, max(x.old for x in self._fits))
+        if not getattr(self.first, "normalized", False):
+            for i, (array, fit) in enumerate(zip(self._arrays, self._fits, strict=True)):
+                if fit.new != fit.old:
+                    data[i, *map(slice, array.shape)] = _shrunk_points(self.first, array, fit)
+        return points
+
+    def _flags(self, field: str, shape: tuple[int, ...], length: int | None) -> np.ndarray:
+        """`shape` is the result's."""
+        given, axis = [getattr(value, field) for value in self._values], self.item_axis
+        if all(own is None for own in given):
+            flags = np.zeros(shape, bool)
+            flags[... if axis is None else self._are_given(shape[1 : axis + 2])] = True
+            return flags
+        for i, (own, array) in enumerate(zip(given, self._arrays, strict=True)):
+            given[i] = np.ones(array.shape[:-1], bool) if own is None else np.asarray(own)
+            if given[i].size == array.size == 0:
+                given[i] = given[i].reshape(array.shape[:-1])
+            if given[i].shape != array.shape[:-1]:
                 raise ValueError(
                     f"collate: {field} of {name_of(self.path)} in sample {i} must have shape "
-                    f"{array.shape[:-1]}, got {flags[-1].shape}"
+                    f"{array.shape[:-1]}, got {given[i].shape}"
                 )
-
-        def wrapped(rows: Sequence[np.ndarray]) -> Any:
-            stacked = (self._stack(arrays, self.item_axis, length) for arrays in (rows, flags))
-            return dataclasses.replace(
-                self.first, **dict(zip(("data", field), stacked, strict=True))
-            )
-
-        as_given = wrapped([array.astype(np.float32) for array in self._arrays])
-        check_units("collate", name_of(self.path), as_given, max(x.old for x in self._fits))
-        return wrapped(data)
+        return self._stack(given, axis, length)
 
 
 def _shrunk_points(wrapper: Boxes | Keypoints, array: np.ndarray, fit: Fit) -> Any:
-    if fit.new == fit.old or getattr(wrapper, "normalized", False):
-        return array
     if isinstance(wrapper, Boxes) and array.shape[-1] == 5:
         bounds = bounds_of(array.astype(np.float64), wrapper.format)  # type: ignore[arg-type]
         return values_of(bounds.around(bounds.corners * fit.scales), wrapper.format)
     shift = 0.5 * (getattr(wrapper, "origin", None) == "center")
-    return (array + shift) * np.tile(fit.scales, array.shape[-1] // 2) - shift
+    return (array + shift) * (fit.scales.tolist() * (array.shape[-1] // 2)) - shift
 
 
-def _extremes(array: np.ndarray) -> tuple[int, int]:
-    return int(array.min()), int(array.max())
+def _changed(integers: np.ndarray, dtype: np.dtype) -> list[int]:
+    """Those of their extremes that the dtype doesn't hold."""
+    extremes = (int(integers.min()), int(integers.max())) if integers.size else ()
+    return [x for x in extremes if not _holds(dtype, x)]
 
 
 def _holds(dtype: np.dtype, value: int) -> bool:
@@ -268,11 +292,28 @@ def _plain_array(value: Any) -> np.ndarray:
         return np.array(None)
 
 
+def _check_one_kind(path: Path, values: Sequence[Any]) -> None:
+    kinds, first = set(map(type, values)), values[0]
+    if len(kinds) == 1:
+        names = _static_fields(first) if is_wrapper(first) else ()
+        if not names or len(set(map(operator.attrgetter(*names), values))) == 1:
+            return
+    for i, value in enumerate(values):
+        if _options(value) != _options(first):
+            raise ValueError(
+                f"collate: {name_of(path)} must be of one kind, but sample 0 has "
+                f"{_options(first)} and sample {i} has {_options(value)}"
+            )
+
+
+def _static_fields(wrapper: Any) -> list[str]:
+    fields = dataclasses.fields(wrapper)
+    return [x.name for x in fields if x.name not in ("data", "valid", "visible")]
+
+
 def _options(value: Any) -> str:
     """A wrapper's kind and its static fields."""
     if not is_wrapper(value):
         return "no wrapper"
-    fields = (
-        x.name for x in dataclasses.fields(value) if x.name not in ("data", "valid", "visible")
-    )
-    return f"{type(value).__name__}({', '.join(f'{x}={getattr(value, x)}' for x in fields)})"
+    fields = ", ".join(f"{name}={getattr(value, name)}" for name in _static_fields(value))
+    return f"{type(value).__name__}({fields})"

@@ -20,6 +20,8 @@ def holds_wrappers(value: Any) -> bool:
     """Raises for one that JAX couldn't find."""
     if isinstance(value, Mapping):  # Flattening would sort keys that need not compare.
         return any([holds_wrappers(child) for child in value.values()])
+    if isinstance(value, list) and set(map(type, value)) <= {int, float, str, bool}:
+        return False
     found = False
     for leaf in jax.tree.leaves(value, lambda x: is_wrapper(x) or isinstance(x, Mapping)):
         if is_wrapper(leaf) or isinstance(leaf, Mapping):

@@ -4,6 +4,7 @@ JAX builds them around leaves that are no arrays, so a pipeline checks the array
 """
 
 import dataclasses
+import functools
 import json
 from typing import Any, TypeAlias, TypeVar
 
@@ -249,4 +250,10 @@ Wrapper: TypeAlias = OnPixels | Boxes | Keypoints
 
 
 def is_wrapper(value: Any) -> bool:
-    return isinstance(value, Wrapper)
+    return _is_kind_of_wrapper(value.__class__)
+
+
+@functools.lru_cache(256)
+def _is_kind_of_wrapper(kind: Any) -> bool:
+    """Asking six abstract classes takes longer than a loader has for a sample's entry."""
+    return issubclass(kind, Wrapper)
