@@ -23,7 +23,7 @@ from benchmarks import (
 )
 from benchmarks.row import Row
 
-# By their headings in docs/speed-table.md.
+# By their headings in the tables of docs/.
 FAMILIES = {
     "Pipelines": (augment, combinations),
     "Distortions and filters": (staples,),

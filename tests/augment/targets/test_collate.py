@@ -225,3 +225,37 @@ def test_it_starts_no_backend():
         pickle.loads(pickle.dumps((A.collate([one], 4, 2), A.recipes.detr())))
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_sample_keeps_its_own_rows_in_any_form(seed):
+    rng = np.random.default_rng(seed)
+
+    def in_some_form(values):
+        return [values, values.tolist(), values.astype(np.float32)][rng.integers(3)]
+
+    def sample(count):
+        points = rng.integers(2, 20, (count, 3, 2))
+        visible = rng.integers(0, 3, (count, 3)) if seed % 2 and rng.random() < 0.7 else None
+        return {
+            "image": np.zeros((*rng.integers(20, 60, 2), 3), np.uint8),
+            "boxes": A.Boxes(in_some_form(rng.integers(2, 20, (count, 4)))),
+            "more": {"points": A.Keypoints(points, visible)},
+            "labels": rng.integers(1, 9, count).tolist(),
+        }
+
+    counts = [2, *rng.integers(0, 5, 4)]
+    batch, sizes = A.collate(samples := list(map(sample, counts)), 40, 5)
+    boxes, points = batch["boxes"], batch["more"]["points"]
+    for i, (own, count) in enumerate(zip(samples, counts, strict=True)):
+        scales, given = (sizes[i] / own["image"].shape[:2])[::-1], own["more"]["points"]
+        visible = np.ones((count, 3)) if given.visible is None else given.visible
+        for got, expected in [
+            (boxes.data, np.reshape(own["boxes"].data, (count, 4)) * np.tile(scales, 2)),
+            (boxes.valid, np.ones(count)),
+            (points.data, given.data * scales),
+            (points.visible, visible),
+            (batch["labels"], own["labels"]),
+        ]:
+            np.testing.assert_allclose(got[i, :count], expected, rtol=1e-6)
+            assert not got[i, count:].any()
