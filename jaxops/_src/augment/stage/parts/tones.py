@@ -66,7 +66,8 @@ class Policies(Retoning):
     may_skip = True
 
     def _retoned(self, image: Array, stage: Bound, warps_on_kernels: bool) -> Array:
-        extent = stage.parameters.get("policy_extent")
+        if (extent := stage.parameters.get("policy_extent")) is not None:
+            extent = jnp.minimum(extent, np.array(image.shape[:2], np.int32))
         warp = warp_by_inverse if warps_on_kernels and extent is None else None
         how = self.interpolations, stage.for_derivatives, warp, extent
         run = partial(run_policy, image, stage.parameters, *how, in_turn=stage.in_turn)
