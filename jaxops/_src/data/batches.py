@@ -114,9 +114,10 @@ class BatchMaker:
         if columns is not None:
             columns.setdefault("source_size", source_sizes)
             return {"image": padded}, columns, fitted_sizes(source_sizes, size)
-        for i, own_size in enumerate(source_sizes.tolist() if has_files else ()):
-            if i not in errors:
-                check_sizes_of_files(samples[i], read[i], tuple(own_size), i)
+        if has_files:
+            for i, own_size in enumerate(source_sizes.tolist()):
+                if i not in errors:
+                    check_sizes_of_files(samples[i], read[i], tuple(own_size), i)
         read = blanked(read, errors, self._reading.mode)
         others = collate_beside_images(
             read, source_sizes, size, options.max_items, options.per_item

@@ -121,7 +121,7 @@ def test_the_kernels_of_common_stages(steps, shape, dtype, kernels):
     ids=lambda step: type(step).__name__,
 )
 def test_no_point_op_takes_a_stage_to_another_reader_or_stencil(step):
-    assert kernels_of([CROP, step]) in ([FEW_TAPS], [STREAM])
+    assert kernels_of([CROP, step]) == [STREAM if isinstance(step, A.RandomErasing) else FEW_TAPS]
     works = "sum", "sliding stencil", "write"
     view = A.Compose([CROP, CONTRAST, A.GaussianBlur(23), step])
     assert kernels_of([view]) == [f"band(few taps, RGB, {work})" for work in works]

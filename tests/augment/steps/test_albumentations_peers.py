@@ -68,7 +68,10 @@ def test_motion_blur_equals_theirs_but_at_ties(photos, backend):
     theirs = [B.MotionBlur().apply(x.copy(), kernel) for x, kernel in pairs]
     exact = np.stack([cv2.filter2D(np.float64(x), -1, np.float64(kernel)) for x, kernel in pairs])
     is_tie = abs(exact % 1 - 0.5) < 1e-3
-    assert (differences(view.apply(params, images), theirs) <= is_tie).all()
+    found = differences(view.apply(params, images), theirs)
+    assert (found <= is_tie).all()
+    if backend == "jnp":  # The kernels take a few more of the ties the other way.
+        assert found.mean() <= 0.1
     assert is_tie.mean() < 0.3
 
 

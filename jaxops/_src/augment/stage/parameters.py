@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxops._src.augment.program.program import where
+from jaxops._src.geometry.sizes import MAX_SIDE
 
 
 class Field(NamedTuple):
@@ -47,6 +48,11 @@ class Chosen(dict[str, Any]):
 
     def choose(self, name: str, value: Any, on: Array | None) -> None:
         self[name] = where(on, value, self.get(name, np.zeros((), value.dtype)))
+
+
+def chosen_extent(extent: Array, on: Array | None, earlier: Any) -> Any:
+    """An image whose branches set none counts as a whole. `earlier` is None for the first."""
+    return where(on, extent, np.int32(MAX_SIDE) if earlier is None else earlier)
 
 
 def pack(parameters: Mapping[str, Any]) -> tuple[tuple[Field, ...], Array, Array]:

@@ -173,10 +173,11 @@ class Column:
     ) -> Any:
         """With `axis` padded to `length`, unless that is None."""
         shape = self._common_shape([array.shape for array in arrays], axis, length)
-        batch = np.zeros((len(arrays), *shape), dtype or self._common_dtype(arrays))
-        values = np.concatenate(arrays, axis=None, dtype=batch.dtype, casting="unsafe")
+        dtype = dtype or self._common_dtype(arrays)
+        values = np.concatenate(arrays, axis=None, dtype=dtype, casting="unsafe")
         if axis is None or length is None:
-            return values.reshape(batch.shape)
+            return values.reshape(len(arrays), *shape)
+        batch = np.zeros((len(arrays), *shape), dtype)
         if values.size:
             batch[self._are_given(shape[: axis + 1])] = values.reshape(-1, *shape[axis + 1 :])
         return batch
@@ -247,8 +248,9 @@ class Column:
         """`shape` is the result's."""
         given, axis = [getattr(value, field) for value in self._values], self.item_axis
         if all(own is None for own in given):
+            assert axis is not None  # Points of unequal ranks were refused as they were stacked.
             flags = np.zeros(shape, bool)
-            flags[... if axis is None else self._are_given(shape[1 : axis + 2])] = True
+            flags[self._are_given(shape[1 : axis + 2])] = True
             return flags
         for i, (own, array) in enumerate(zip(given, self._arrays, strict=True)):
             given[i] = np.ones(array.shape[:-1], bool) if own is None else np.asarray(own)
@@ -296,7 +298,7 @@ def _check_one_kind(path: Path, values: Sequence[Any]) -> None:
     kinds, first = set(map(type, values)), values[0]
     if len(kinds) == 1:
         names = _static_fields(first) if is_wrapper(first) else ()
-        if not names or len(set(map(operator.attrgetter(*names), values))) == 1:
+        if not names or len(set(map(str, map(operator.attrgetter(*names), values)))) == 1:
             return
     for i, value in enumerate(values):
         if _options(value) != _options(first):

@@ -17,12 +17,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops._src.augment.program.program import where
+from jaxops._src.augment.stage.parameters import chosen_extent
 from jaxops._src.augment.stage.spec import FLOAT32, Bound, Part, StageSpec
 from jaxops._src.color.adjustments import Adjustment, run_in_order
 from jaxops._src.color.derivative import color_derivative_p, is_linear
 from jaxops._src.color.kinds import KINDS
 from jaxops._src.color.pixel import join
-from jaxops._src.geometry.sizes import MAX_SIDE, is_within
+from jaxops._src.geometry.sizes import is_within
 
 if TYPE_CHECKING:
     from jaxops._src.augment.stage.derivative import Derivative
@@ -148,8 +149,7 @@ class PointsBuilder:
         self._orders.append(where(on, jnp.where(order < 0, -1, order + first), -1))
 
     def take_means_within(self, extent: Array, on: Array | None) -> None:
-        otherwise = np.int32(MAX_SIDE) if self._extent is None else self._extent
-        self._extent = where(on, extent, otherwise)
+        self._extent = chosen_extent(extent, on, self._extent)
 
     def built(self) -> dict[Part, dict[str, Any]]:
         if not self._orders:

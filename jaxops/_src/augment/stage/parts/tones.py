@@ -18,11 +18,10 @@ import numpy as np
 from jax import Array
 
 from jaxops._src.augment.program.program import Policy, Tone, where
-from jaxops._src.augment.stage.parameters import Chosen
+from jaxops._src.augment.stage.parameters import Chosen, chosen_extent
 from jaxops._src.augment.stage.policy import run_policy
 from jaxops._src.augment.stage.spec import FLOAT32, Bound, Part, StageSpec
 from jaxops._src.geometry.filters import NEAREST
-from jaxops._src.geometry.sizes import MAX_SIDE
 from jaxops._src.geometry.warp import warp_by_inverse
 from jaxops._src.tone.arithmetic import TONE_OPS
 
@@ -134,8 +133,7 @@ class RetoningBuilder:
         self._chosen.choose("global_op_fill", np.array(operation.fill, FLOAT32), on)
 
     def keep_within(self, extent: Array, on: Array | None) -> None:
-        otherwise = np.int32(MAX_SIDE) if self._extent is None else self._extent
-        self._extent = where(on, extent, otherwise)
+        self._extent = chosen_extent(extent, on, self._extent)
 
     def built(self, stage_is_on: Array | None) -> dict[Part, dict[str, Any]]:
         if not self._chosen:
