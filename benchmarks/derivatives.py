@@ -68,6 +68,8 @@ def rows(shrink: int) -> Iterator[Row]:
     yield _row("blur", blur, images, sigmas, 2.5, is_linear=True)
     yield pipeline("standard view, channels first", view, shape=(batch, 3, 256, 256))
     yield pipeline("standard view, bfloat16", view, dtype="bfloat16")
+    always = [A.RandomSolarize(0.5, p=1) if isinstance(x, A.RandomSolarize) else x for x in view]
+    yield pipeline("standard view, every image solarized", always)
     yield pipeline("rotation", [A.RandomRotation(180, "bilinear")], shape=images, is_linear=True)
     yield pipeline("perspective of half", [A.RandomPerspective()], shape=images, is_linear=True)
     yield pipeline("RandAugment", [A.RandAugment()], shape=images)
