@@ -1,7 +1,7 @@
 // Resizes any source, with any number of taps. Each source row is filtered across once, and then
 // added to all the patch's rows with their weights for it, most of them zero. Those wasted
-// multiplications buy a loop that keeps no source pixel, whatever the scale. Where instructions are
-// the limit, rows that are enlarged have a shorter way.
+// multiplications buy a loop that keeps no source pixel, whatever the scale. Where a lane has several
+// values, rows that are enlarged have a shorter way.
 #pragma once
 
 #include "image/read/across.cuh"
@@ -16,7 +16,8 @@ class ManyTapsReader {
   using T = typename Lanes::T;
   using Row = Taps<T>;
   using OfWarp = typename Across<Lanes, kBytes>::OfWarp;
-  static constexpr int kSlots = Lanes::kSlots, kResidentWarps = kSlots > 3 ? 16 : 20;
+  static constexpr int kSlots = Lanes::kSlots;
+  static constexpr int kResidentWarps = kSlots > 3 || (Lanes::kIsRgb && !kBytes) ? 16 : 20;
   static constexpr int kLeastPatches = kBytes ? 1 : 3;
   struct OfThread {};
 
@@ -44,7 +45,7 @@ class ManyTapsReader {
   __device__ __forceinline__ void read(int done, Scratch<T> scratch, Pixels<T, kSlots>& pixels) {
     const Taps<T> down = rows_[done + lane() % kPatchRows];
     __syncwarp();
-    if ((kBytes || Lanes::kPlaces > 1) && only_enlarges(down)) {
+    if (kSlots > 1 && only_enlarges(down)) {
       enlarge(down, pixels, scratch.start);
     } else {
       filter(down, pixels, scratch.start);
