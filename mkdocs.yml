@@ -58,7 +58,6 @@ nav:
       - performance.md
       - speed.md
       - speed-table.md
-      - speed-table-h100.md
   - Reference:
       - reference/augment.md
       - reference/recipes.md

@@ -23,9 +23,8 @@ def test_a_peer_that_fails_leaves_the_others(monkeypatch, capsys):
     assert "math failed on 'add': TypeError" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["speed-table.md", "speed-table-h100.md"])
-def test_a_run_rewrites_only_its_own_rows_of_the_manuals_table(name):
-    page = (Path(__file__).parents[2] / "docs" / name).read_text()
+def test_a_run_rewrites_only_its_own_rows_of_the_manuals_table():
+    page = (Path(__file__).parents[2] / "docs/speed-table.md").read_text()
     names = {heading: [x.name for x in rows] for heading, rows in rows_by_heading(1).items()}
     assert table.updated(page, [], names) == page
     result = {"name": "standard view", "floor": 1e-4, "seconds": {"cuda": 2e-4}}
