@@ -46,7 +46,7 @@ def test_every_way_to_load_trains_a_step_that_compiles_once(tmp_path, rng):
 
 @pytest.mark.slow
 def test_the_readme_opens_with_a_folder(tmp_path, rng):
-    check = "assert step == 0 and batch['image'].shape == (256, 224, 224, 3)"
+    check = "assert step == 1 and batch['image'].shape == (4, 224, 224, 3)"
     run_blocks("README.md", tmp_path, rng.integers(20, 60, (260, 2)), check)
 
 
