@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from benchmarks import __main__ as benchmark
 from benchmarks import nvidia_peers, table, timing

@@ -17,6 +17,7 @@ from jaxops._src.augment.steps.flips import RandomHorizontalFlip, RandomVertical
 from jaxops._src.augment.steps.resizes import Resize
 from jaxops._src.augment.steps.step import Step
 from jaxops._src.augment.steps.variables import Variable
+from jaxops._src.geometry.sizes import MAX_SIDE
 
 
 def yolo(
@@ -75,6 +76,7 @@ def rt_detr(
     From lyuwenyu/RT-DETR's configs, which D-FINE's share. `strong` is the probability of the first
     three, which those turn off for the last epoch. `options` are keywords for `Compose`.
     """
+    size = checks.whole_number("rt_detr", "size", size, 1, MAX_SIDE)
     first = [RandomPhotometricDistort(p=0.5), RandomZoomOut(), RandomApply([RandomIoUCrop()], 0.8)]
     steps: list[Step] = list(first) if strong == 1 else [RandomApply(first, strong)]
     steps += [SanitizeBoundingBoxes(), RandomHorizontalFlip(), Resize((size, size), interpolation)]

@@ -146,11 +146,21 @@ def test_mistakes(op, edit, words, rng):
 
 @pytest.mark.parametrize("op", [A.Mosaic(8), A.Compose([A.RandomResizedCrop(8)])])
 def test_a_padded_batch_without_its_sizes_is_refused(op):
-    batch, _ = A.collate([{"image": np.ones((20, 30, 3), np.uint8)}] * 4, 24)
+    images = np.ones((4, 20, 30, 3), np.uint8)
+    images[:2, 10:] = 0  # These don't show where their padding begins.
+    batch, _ = A.collate([{"image": x} for x in images], 24)
     for call in (op, op.sample):
         with pytest.raises(ValueError, match="padded, so pass their sizes"):
             call(KEY, batch)
     op.sample(KEY, {**batch, "image": batch["image"] + 1})
+
+
+@pytest.mark.parametrize("part", [A.DetectionMixUp(), A.Compose([A.RandomHorizontalFlip(0)])])
+def test_a_chain_does_not_take_a_black_letterbox_for_padding(part):
+    batch, sizes = A.collate([{"image": np.full((4, 8, 3), 200, np.uint8)}] * 2, 8)
+    letterbox = A.Compose([A.Letterbox(8, fill=0, center=False)])
+    got = A.Chain([letterbox, part])(KEY, batch, sizes)
+    np.testing.assert_array_equal(got["image"], batch["image"])
 
 
 def test_a_mosaic_is_no_step_and_a_step_no_part():

@@ -336,6 +336,11 @@ def test_a_recipe_on_grey_images_names_its_mean():
     ("call", "words"),
     [
         (lambda: A.RandomCrop(56, 56), r"write RandomCrop\(\(56, 56\)\).*pass it by name"),
+        (lambda: A.RandomCrop(256, 128), r"write RandomCrop\(\(256, 128\)\)"),
+        (lambda: A.Resize(height=8, width=8), r"size=\(height, width\)"),
+        (lambda: A.RandomRotation(30, border_mode=4), "takes padding_mode"),
+        (lambda: A.ToFloat, r"value_range=\(0, max_value\)"),
+        (lambda: A.recipes.rt_detr((32, 48)), "rt_detr: size must be"),
         (lambda: A.Resize(480, 360), r"write Resize\(\(480, 360\)\)"),
         (lambda: A.ColorJitter(0.2, p=0.5), r"write RandomApply\(\[step\], p\)"),
         (lambda: A.RandomCrop(8, fill_mask=255), r"Mask\(masks, fill=255\)"),

@@ -11,6 +11,7 @@ from jaxops._src.arguments import ArrayLike
 from jaxops._src.augment.combining.groups import Combining
 from jaxops._src.augment.combining.mosaic import Mosaic
 from jaxops._src.augment.pipeline.compose import Compose
+from jaxops._src.augment.pipeline.inputs import UNPADDED
 from jaxops._src.augment.pipeline.keys import is_key, typed_key
 from jaxops._src.augment.steps.options import Options, unconfigured
 
@@ -55,5 +56,5 @@ class Chain(Options):
             raise TypeError(f"Chain: key must be one JAX PRNG key, got {key!r:.80}")
         for i, part in enumerate(self.parts):
             batch = part(jax.random.fold_in(key, i), batch, sizes, variables=variables)
-            sizes = None if fixes_size(part) else sizes
+            sizes = UNPADDED if fixes_size(part) else sizes
         return batch

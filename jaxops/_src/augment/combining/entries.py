@@ -55,6 +55,8 @@ class Entries:
         self._count = bundle.shape[0]
         self._bare = dict(_bare_entries((), batch))
         valid: Any = self._bare.get(("valid",))
+        if isinstance(valid, list | tuple):
+            valid = as_array(op, "valid", valid)
         has_valid = getattr(valid, "shape", None) == (self._count,)
         self.is_real = valid.astype(bool) if has_valid else None
         self._paths = self._per_item_paths(per_item)

@@ -112,11 +112,11 @@ class Combining(Options):
         self, key: Array, entries: Entries, batch: Any, sizes: Any, variables: Any
     ) -> dict[str, Any]:
         images = entries.targets[0].data
+        if sizes is None:
+            inputs.check_not_padded(self._name, batch, images, self._channels_first)
         with entries.errors_named():
             keys = key_of_shard(self._name, inputs.as_keys(key, images.shape, self._name), images)
             sizes = inputs.as_sizes(sizes, images.shape, self._channels_first)
-        if sizes is None:
-            inputs.check_not_padded(self._name, batch, images, self._channels_first)
         values = values_of(self._name, uses_of(self, "p", 0, 1), variables)
         return {"sizes": sizes, **_sample(self, keys, entries.targets, values)}
 

@@ -23,6 +23,10 @@ from jaxops._src.augment.targets.strays import holds_wrappers
 from jaxops._src.augment.targets.wrappers import HOW_TO_PASS_TARGETS
 from jaxops._src.geometry.sizes import check_sides, sides_of
 
+# In place of sizes, for images that are known to have no padding, however much they look padded.
+UNPADDED: Any = object()
+_IMAGES_LOOKED_AT = 8
+
 
 def check_order(key: Any, images: Any) -> None:
     if images is None:
@@ -34,7 +38,7 @@ def check_order(key: Any, images: Any) -> None:
 
 
 def check_not_padded(op: str, batch: Any, images: Any, channels_first: bool) -> None:
-    """For a call without sizes. It goes by the first image that a loader would have padded."""
+    """For a call without sizes. It goes by the first few images that a loader would have padded."""
     source_sizes: Any = batch.get("source_size") if isinstance(batch, Mapping) else None
     if getattr(source_sizes, "shape", None) != (images.shape[0], 2) or images.ndim != 4:
         return
@@ -42,7 +46,8 @@ def check_not_padded(op: str, batch: Any, images: Any, channels_first: bool) -> 
         return
     sides = sides_of(images.shape, channels_first)
     sizes = fitted_sizes(np.maximum(np.asarray(source_sizes), 1), sides)
-    for row in np.flatnonzero((sizes < sides).any(1))[:1]:
+    # An image with a black edge gives nothing away, so one is not enough.
+    for row in np.flatnonzero((sizes < sides).any(1))[:_IMAGES_LOOKED_AT]:
         is_lit = (np.asarray(images[row]) != 0).any(0 if channels_first else 2)
         ends = [np.flatnonzero(is_lit.any(axis))[-1:].tolist() for axis in (1, 0)]
         if ends == (sizes[row, :, None] - 1).tolist():
@@ -88,7 +93,7 @@ def as_keys(key: Any, shape: tuple[int, ...], drawing_step: str | None) -> Array
 def as_sizes(
     sizes: ArrayLike | None, shape: tuple[int, ...], channels_first: bool
 ) -> HostOrDevice | None:
-    if sizes is None:
+    if sizes is None or sizes is UNPADDED:
         return None
     given = None if holds_wrappers(sizes) else as_array("Compose", "sizes", sizes)
     if given is None or given.ndim > len(shape) - 2:

@@ -55,8 +55,8 @@ class Pipeline:
         bundle, put_together = self._take_apart(images)
         self._check_boxes(bundle.boxes)
         keys = self._as_keys(key, bundle.shape, bundle.image.data)
-        sizes = self._as_sizes(sizes, bundle.shape)
         self._check_not_padded(images, bundle, sizes)
+        sizes = self._as_sizes(sizes, bundle.shape)
         values = values_of("Compose", self._steps.variables, variables)
         results = self._compiled(_sample_and_apply, 1)(
             self._steps, places, keys, bundle, sizes, values

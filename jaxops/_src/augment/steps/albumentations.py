@@ -17,6 +17,7 @@ _INSTEAD = {
     "rotate=(a, b)",
     "AutoContrast": "RandomAutocontrast(p)",
     "BBoxSafeRandomCrop": _NEAR_A_SAFE_CROP,
+    "Blur": "RandomApply([Filter(lambda key: jnp.ones((5, 5)) / 25)], p)",
     "CenterCrop": "CenterCrop((height, width))",
     "ChannelShuffle": "RandomApply([RandomChannelPermutation()], p)",
     "ColorJitter": "RandomApply([ColorJitter(brightness, contrast, saturation, hue)], p)",
@@ -46,7 +47,9 @@ _INSTEAD = {
     "SmallestMaxSize": "Resize(size, antialias=False)",
     "Solarize": "RandomSolarize(threshold, p)",
     "SquareSymmetry": "D4()",
+    "ToFloat": "Compose(steps, value_range=(0, max_value), dtype='float32')",
     "ToGray": "RandomGrayscale(p)",
+    "ToTensorV2": "Compose(steps), which gives JAX arrays",
     "VerticalFlip": "RandomVerticalFlip(p)",
 }
 

@@ -18,6 +18,8 @@ DICT_VERSION = 1
 _SIZED_BY_A_PAIR = ("CenterCrop", "RandomCrop", "RandomResizedCrop", "Resize")
 _INSTEAD_OF_ARGUMENT = {
     "p": "To run a step only sometimes, write RandomApply([step], p).",
+    "height": "A height and a width are one argument: size=(height, width).",
+    "border_mode": 'A step that shows what lies past the edge takes padding_mode="reflect".',
     "fill_mask": "Give that to the mask, as in Mask(masks, fill=255).",
     "bbox_params": "Give the format to the boxes, as in Boxes(boxes, format='xywh'), and min_area "
     "and min_visibility to a step SanitizeBoundingBoxes(...).",
@@ -50,7 +52,7 @@ def _with_advice(init: Callable[..., None]) -> Callable[..., None]:
         sides = (
             [x for x in args[:2] if type(x) is int and x >= 16] if op in _SIZED_BY_A_PAIR else []
         )
-        if len(sides) == 2 and 2 * sides[1] > sides[0]:
+        if len(sides) == 2 and 2 * sides[1] >= sides[0]:
             raise TypeError(
                 f"{op}: a height and a width are one argument, so write {op}({tuple(sides)})."
                 + " For so wide a padding, pass it by name." * ("padding" in names)
