@@ -14,7 +14,7 @@ _LEAST_SQUARE_SIDE, _LEAST_SIDE = 8, 17  # Fewer are more likely a number of cha
 # Overshoot and noise stay within these, and photos on -1..1 or 0..255 don't.
 _FAR_BELOW_ZERO, _FAR_ABOVE_ONE = -0.5, 2
 _FAR_DEVIATIONS = 10
-_IMAGES_SEEN = 8
+IMAGES_SEEN = 8
 _NO_MESH = jax.sharding.AbstractMesh((), ())
 
 
@@ -60,7 +60,7 @@ class Levels(NamedTuple):
 
 
 def _figures(xp: Any, images: Any, sizes: Any, channels_first: bool) -> Any:
-    step = max(len(images) // _IMAGES_SEEN, 1) if images.ndim > 3 else 1
+    step = max(len(images) // IMAGES_SEEN, 1) if images.ndim > 3 else 1
     values = images[::step].astype(np.float32) if images.ndim else images.astype(np.float32)
     counts = xp.isfinite(values)
     if sizes is not None:

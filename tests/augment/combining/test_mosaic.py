@@ -118,18 +118,22 @@ def test_what_is_drawn():
     assert abs(params["on"].mean() - 0.75) < 0.03 and len(np.unique(params["tiles"], axis=0)) == 24
 
 
-@pytest.mark.parametrize("kind", [np.array, list])
 @pytest.mark.parametrize("reuse", [True, False])
-def test_rows_that_pad_a_batch_show_nowhere(reuse, kind, backend):
+def test_rows_that_pad_a_batch_show_nowhere(reuse, backend):
     batch = {
         "image": np.uint8([255, 255, 0, 0]).reshape(4, 1, 1, 1),
         "boxes": A.Boxes([[[0, 0, 1, 1]]] * 4),
-        "valid": kind([True, True, False, False]),
+        "valid": np.arange(4) < 2,
     }
-    got = A.Mosaic(8, scale=(0.5, 0.5), translate=0, fill=0.5, reuse=reuse)(KEY, batch)
+    mosaic = A.Mosaic(8, scale=(0.5, 0.5), translate=0, fill=0.5, reuse=reuse)
+    got = mosaic(KEY, batch)
     assert set(np.unique(got["image"])) == {128, 255}
     assert got["boxes"].valid.sum(1).tolist() == [2, 2, 0, 0][: 4 if reuse else 1]
-    assert list(got["valid"]) == [True, True, False, False][: 4 if reuse else 1]
+    assert got["valid"].tolist() == [True, True, False, False][: 4 if reuse else 1]
+    from_list = mosaic(KEY, {**batch, "valid": batch["valid"].tolist()})
+    np.testing.assert_array_equal(from_list["image"], got["image"])
+    np.testing.assert_array_equal(from_list["boxes"].valid, got["boxes"].valid)
+    np.testing.assert_array_equal(from_list["valid"], got["valid"])
 
 
 @pytest.mark.gpu

@@ -152,6 +152,8 @@ def test_a_padded_batch_without_its_sizes_is_refused(op):
     for call in (op, op.sample):
         with pytest.raises(ValueError, match="padded, so pass their sizes"):
             call(KEY, batch)
+    with pytest.raises(ValueError, match="padded, so pass their sizes"):
+        op(KEY, jax.device_put(batch))
     op.sample(KEY, {**batch, "image": batch["image"] + 1})
 
 

@@ -22,10 +22,10 @@ from jaxops._src.augment.targets.shrink import fitted_sizes
 from jaxops._src.augment.targets.strays import holds_wrappers
 from jaxops._src.augment.targets.wrappers import HOW_TO_PASS_TARGETS
 from jaxops._src.geometry.sizes import check_sides, sides_of
+from jaxops._src.mistakes import IMAGES_SEEN
 
 # In place of sizes, for images that are known to have no padding, however much they look padded.
 UNPADDED: Any = object()
-_IMAGES_LOOKED_AT = 8
 
 
 def check_order(key: Any, images: Any) -> None:
@@ -47,8 +47,9 @@ def check_not_padded(op: str, batch: Any, images: Any, channels_first: bool) -> 
     sides = sides_of(images.shape, channels_first)
     sizes = fitted_sizes(np.maximum(np.asarray(source_sizes), 1), sides)
     # An image with a black edge gives nothing away, so one is not enough.
-    for row in np.flatnonzero((sizes < sides).any(1))[:_IMAGES_LOOKED_AT]:
-        is_lit = (np.asarray(images[row]) != 0).any(0 if channels_first else 2)
+    rows = np.flatnonzero((sizes < sides).any(1))[:IMAGES_SEEN]
+    for row, image in zip(rows, jax.device_get([images[row] for row in rows]), strict=True):
+        is_lit = (image != 0).any(0 if channels_first else 2)
         ends = [np.flatnonzero(is_lit.any(axis))[-1:].tolist() for axis in (1, 0)]
         if ends == (sizes[row, :, None] - 1).tolist():
             raise ValueError(
