@@ -118,6 +118,12 @@ def first_rows(batch, count):
         ),
         (A.Mosaic(8, per_item=["area"]), dict, "per_item has 'area'"),
         (A.Mosaic(8), lambda x: {**x, "classes": [[1, 2, 3]] * 8}, "'classes' seems to have a row"),
+        (A.Mosaic(8), lambda x: {**x, "names": [["a", "b", "c"]] * 8}, "'names' seems to have a"),
+        (
+            A.Mosaic(8, per_item=["labels", "names"]),
+            lambda x: {**x, "names": [["a", "b", "c"]] * 8},
+            "Mosaic: 'names'",
+        ),
         (
             A.Mosaic(8, per_item=["area"]),
             lambda x: {**x, "area": x["labels"]},

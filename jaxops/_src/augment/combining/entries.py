@@ -110,7 +110,7 @@ class Entries:
         paths = [x for x in self._bare if set(x) & set(("labels",) if names is None else names)]
         shapes = [(self._count, count) for count in self._joined_counts]
         for path, value in self._bare.items():
-            if path in (*paths, ("source_size",)) or shape_of(value)[:2] not in shapes:
+            if path in (*paths, ("source_size",)) or _first_two_sides(value) not in shapes:
                 continue
             if names is None:
                 raise ValueError(
@@ -152,6 +152,13 @@ class Entries:
             if self.is_real is not None:
                 new["valid",] = is_real
         return _replaced((), self._put_together(Bundle(targets[0], tuple(targets[1:]))), new)
+
+
+def _first_two_sides(value: Any) -> tuple[int, ...]:
+    """Of an array, or of equally long lists of anything, such as names."""
+    if isinstance(value, list | tuple) and all(isinstance(row, list | tuple) for row in value):
+        return len(value), *{len(row) for row in value}
+    return shape_of(value)[:2]
 
 
 def _children(entry: Any) -> tuple[dict[Any, Any], Callable[[Any], Any]] | None:
