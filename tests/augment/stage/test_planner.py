@@ -136,6 +136,22 @@ def test_a_letterbox_knows_its_taps_whatever_the_sizes():
     assert view.explain((900, 900, 3), sizes=True).endswith(f"Kernels: {STREAM}")
 
 
+@pytest.mark.parametrize("sizes", [False, True])
+@pytest.mark.parametrize(
+    ("resize", "has_few_taps"),
+    [
+        (A.RandomResize(256, 900), True),
+        (A.RandomResize(64, 900), False),
+        (A.RandomResize(64, 900, antialias=False), True),
+        (A.RandomShortestSize((256, 900)), True),
+        (A.RandomShortestSize((100, 110), 111), False),
+    ],
+)
+def test_a_drawn_resize_that_never_shrinks_much_takes_one_launch(resize, has_few_taps, sizes):
+    view = A.Compose([resize, A.FixedSizeCrop(224)])
+    assert view.explain((480, 1280, 3), sizes=sizes).endswith(f"Kernels: {STREAM}") == has_few_taps
+
+
 def test_explain_names_no_kernel_where_none_runs():
     with jaxops.use_backend("jnp"):
         assert "Kernels" not in standard_view().explain(PHOTO)

@@ -26,7 +26,10 @@ def by_side(function: Any, spec: ImageSpec) -> Array:
 def first_that_fits(tries: Array, sides_fit: Array) -> tuple[Array, Array]:
     """The first try whose two sides fit, and whether there is one."""
     fits = all_along_last(sides_fit)
-    return tries[fits.argmax()], fits.any()
+    first = jnp.full_like(tries[0], -1)
+    for number in reversed(range(len(tries))):  # An argmax would be a kernel of its own.
+        first = jnp.where(fits[number], tries[number], first)
+    return first, first[0] >= 0
 
 
 def misfit_of_boxes(step: str, spec: ImageSpec, boxes: Any) -> str | None:

@@ -92,14 +92,22 @@ class _DrawsResize(DrawsSize):
     def _draw_size(self, draws: Draws, sides: Array) -> Array:
         """In integers, since platforms' quotients of floats differ."""
 
+    def _least_scale(self, sides: Sequence[int]) -> float:
+        """That it gives any image within those sides, or 0 if that is not known."""
+        return 0
+
     def _sample(self, draws: Draws, spec: ImageSpec) -> Any:
         return {"size": jnp.clip(self._draw_size(draws, pair(spec.size)), 1, MAX_SIDE)}
 
     def _emit(self, program: Program, params: Any) -> None:
-        how = Filter(self.interpolation, self.antialias)
-        box = jnp.concatenate([pair([0, 0]), pair(program.spec.size)])
+        how, spec = Filter(self.interpolation, self.antialias), program.spec
+        box = jnp.concatenate([pair([0, 0]), pair(spec.size)])
         size = jnp.clip(params["size"], 1, MAX_SIDE)
-        resize = Resize(how, program.clips(self.interpolation))
+        scale = 0 if spec.drawn_by else self._least_scale(spec.largest_size or spec.size)
+        # Rounding may shrink a side a little more.
+        least = int(scale * MAX_SIDE * 15 / 16)
+        taps = how.most_taps(MAX_SIDE, least) if least else 0
+        resize = Resize(how, program.clips(self.interpolation), most_taps=taps)
         program.add(self, resize, box, size, drawn_size=size)
 
 
@@ -165,6 +173,9 @@ class RandomResize(_DrawsResize):
     def _room(self, spec: ImageSpec) -> tuple[int, int] | None:
         return _room_with_shorter(self.max_size, None, spec)
 
+    def _least_scale(self, sides: Sequence[int]) -> float:
+        return self.min_size / min(sides)
+
     def _draw_size(self, draws: Draws, sides: Array) -> Array:
         shorter = self.min_size + draws.below(np.array([max(self.max_size - self.min_size, 1)]))
         return shorter * sides // sides.min()
@@ -196,6 +207,9 @@ class RandomShortestSize(_DrawsResize):
 
     def _room(self, spec: ImageSpec) -> tuple[int, int] | None:
         return _room_with_shorter(max(self.min_size), self.max_size, spec)
+
+    def _least_scale(self, sides: Sequence[int]) -> float:
+        return min(min(self.min_size) / min(sides), (self.max_size or MAX_SIDE) / max(sides))
 
     def _draw_size(self, draws: Draws, sides: Array) -> Array:
         shorter = draws.rows(np.array(self.min_size, np.int32), 1)
