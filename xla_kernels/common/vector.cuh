@@ -28,6 +28,22 @@ __device__ T* advance(T* start, int steps, int stride) {
   return start;
 }
 
+// The same, held to one instruction. Where many steps lead from one start, the compiler would split
+// `advance` into three, which pays only if several starts share a product.
+template <class T>
+__device__ T* leap(T* start, int steps, int stride) {
+  asm("{ .reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.s32 low, %1, %2, low; "
+      "madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high}; }"
+      : "+l"(start)
+      : "r"(steps), "r"(stride));
+  return start;
+}
+
+template <class T>
+__device__ T* leap(T* start, int steps, int64_t stride) {
+  return advance(start, steps, stride);
+}
+
 // The compiler would take an address apart, and put it together again for each access near it.
 template <class T>
 __device__ T* as_computed(T* address) {

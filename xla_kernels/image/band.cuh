@@ -21,6 +21,9 @@ struct BandJob {
   int rows_at, stencil_at;  // in shared memory, after the reader's part for each warp
   Launch::Share share;
   bool awaits_sums;
+  // Images whose stencil reaches less far wait for a second pass over the pieces.
+  int least_first_reach;
+  int64_t blocks;
 };
 
 // The places from `first` on, in a plane's row.
@@ -72,29 +75,28 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
   __shared__ typename Rows::Shared of_stencil;
   const Pieces& pieces = job.pieces;
 
-  // Later launches rely on this one to have waited for the sums. A launch that overlaps has a block
-  // more, so that it doesn't end before the one before it.
-  if (!job.awaits_sums) let_next_kernel_start();
-  const auto await_sums = [&] {
-    if (job.awaits_sums) wait_for_previous_kernel(), let_next_kernel_start();
-  };
-  if (blockIdx.x == pieces.count) return wait_for_previous_kernel();
+  // A launch that overlaps has a block more, so that it doesn't end before the one before it. That
+  // block also holds later launches back until there are sums.
+  if (blockIdx.x < job.blocks || !job.awaits_sums) let_next_kernel_start();
+  if (blockIdx.x == job.blocks) return wait_for_previous_kernel();
+  const bool is_second_pass = kHasStencil && blockIdx.x >= pieces.count;
   // The next launch starts on the images that are then still in the cache.
-  const int index = kSums ? pieces.count - 1 - blockIdx.x : blockIdx.x;
+  const int index =
+      kSums ? pieces.count - 1 - blockIdx.x : blockIdx.x - is_second_pass * pieces.count;
   const Piece piece(stage, pieces, index);
   const int image = piece.image, height = stage.out.height, width = stage.out.width;
   const Reach drawn = kSums ? Reach{} : reach_of<T>(stage.stencil, image);
   if (!is_on_route(stage, image) || drawn.is_on != kHasStencil ||
+      (kHasStencil && (drawn.down < job.least_first_reach) != is_second_pass) ||
       (kOnlyWrites && (global_op_drawn(stage, image) >= 0) != stage.is_for_global_op)) {
-    return await_sums();
+    return;
   }
   const Reach reach = kHasStencil ? drawn : Reach{};
   const int warp = warp_in_block(), warps = blockDim.x / kWarpSize;
   axes.prepare(stage, image);
   if (kOnlyWrites && job.share != Launch::kAll) {
     __syncthreads();
-    if (axes.has_few_taps(stage.geometry) != (job.share == Launch::kWithFewTaps))
-      return await_sums();
+    if (axes.has_few_taps(stage.geometry) != (job.share == Launch::kWithFewTaps)) return;
   }
   if (kHasPoints && warp == warps - 1) {
     points.prepare(stage, image);
@@ -150,10 +152,12 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
       image,
       job.most_taps};
   Reader reader(stage, reading, places(true), row_at);
-  await_sums();
   if (kHasPoints && !kStreams && warp == warps - 1) {
     float means[Lanes::kIsRgb ? 3 : 1] = {};
-    if (!kSums && points.before_mean >= 0) find_means(stage, job.sums, image, means);
+    if (!kSums && points.before_mean >= 0) {
+      if (job.awaits_sums) wait_for_previous_kernel();
+      find_means(stage, job.sums, image, means);
+    }
     points.choose_forms(stage,
                         kSums         ? points.before_mean
                         : kHasStencil ? points.before
@@ -208,10 +212,8 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
     if (kHasStencil && !is_through) {
       rows.run(pixels, done >= lead, writes);
       if ((is_through = done >= lead && writes)) continue;
-    } else if constexpr (kHasStencil && Lanes::kIsRgb) {
-      sink.put(pixels, rows.scratch(), row, last_bottom - row, rows.gives_runs_across());
     } else {
-      sink.put(pixels, rows.scratch(), row, last_bottom - row);
+      sink.put(pixels, rows.scratch(), row, last_bottom - row, rows.gives_runs_across());
     }
     is_through = false, done += kRun;
   }
@@ -242,7 +244,7 @@ cudaError_t launch_band(cudaStream_t stream, const Launch& its, Sums& sums) {
   auto [pieces, warps, bytes, enough_warps] =
       Rows::template cut<Reader>(stage, kWork, room - rows_bytes(kMostBandPatches * kRun));
   // Shorter bands are mostly set-up and margins, and pay only while the GPU is not yet full.
-  constexpr int kResidentWarps = 2000;
+  constexpr int kResidentWarps = kWork == Work::kSum ? 4000 : 2000;
   // The images with many taps may be few, and have much to do in each patch.
   const bool takes_rest = its.share == Launch::kTheRest;
   const int least = lead ? 5 : takes_rest ? 1 : Reader::kLeastPatches;
@@ -250,6 +252,9 @@ cudaError_t launch_band(cudaStream_t stream, const Launch& its, Sums& sums) {
                    enough_warps * (1 + takes_rest) / warps);
   if (pieces.band_height < least * kRun) pieces.cut_bands(stage, least, kResidentWarps / warps);
   if (kWork == Work::kSum) sums.blocks_per_image = pieces.per_plane();
+  // In just a few waves of blocks, a wide blur that started late would end long after the rest.
+  const int64_t waves = pieces.count * warps / kResidentWarps;
+  const bool has_two_passes = kWork == Work::kSlidingStencil && 3 <= waves && waves < 8;
   const int rows_at = round_up(warps * of_warp, kVectorBytes);
   const BandJob job = {pieces,
                        sums,
@@ -257,10 +262,11 @@ cudaError_t launch_band(cudaStream_t stream, const Launch& its, Sums& sums) {
                        rows_at,
                        int(rows_at + rows_bytes(pieces.band_height)),
                        its.share,
-                       its.awaits_sums};
+                       its.awaits_sums,
+                       has_two_passes ? stage.stencil.radii[0] / 2 + 1 : 0,
+                       pieces.count * (1 + has_two_passes)};
   return launch(
-      kernel,
-      {pieces.count + its.overlaps, warps * kWarpSize, job.stencil_at + bytes, its.overlaps},
+      kernel, {job.blocks + its.overlaps, warps * kWarpSize, job.stencil_at + bytes, its.overlaps},
       stream, stage, job);
 }
 

@@ -85,7 +85,7 @@ class RowSink {
     __syncwarp();
 #pragma unroll 1
     for (int number = 0; number < points.all; ++number) {
-      const point::Ready<float>& turn = points.turn(number);
+      const point::Ready<float> turn = points.turn(number);
       if (!turn.is(color::kErases) || left_ + lane() >= out.width ||
           !point::meets_box(turn, {top, column()}, {bottom - 1, column()})) {
         continue;
@@ -93,18 +93,20 @@ class RowSink {
       const JoinedLine lines[] = {{points, number, 0}, {points, number, 1}, {points, number, 2}};
       const int64_t start = out.start_of(image_) + column() * out.column_stride;
       const int first = turn.a[0], last = fminf(turn.b[0], bottom);
+      point::with_op(point::OpsWith<color::kErases>(), turn.kind, [&](auto op) {
+        dispatch(Types(), out.dtype, [&](auto type) {
+          using Stored = typename decltype(type)::type;
 #pragma unroll 1
-      for (int patch = top; patch < last; patch += step) {
+          for (int patch = top; patch < last; patch += step) {
 #pragma unroll 1
-        for (int row = max(patch, first); row < min(patch + kRun, last); ++row) {
-          float pixel[1][3] = {};
-          point::with_op(point::OpsWith<color::kErases>(), turn.kind, [&](auto op) {
-            op.template apply<color::AnyFormat<float>>(
-                turn, pixel, {stage_.points.list[turn.index], image_, 0, {row, column()}});
-          });
-          put_one(lines, pixel[0], start + row * out.row_stride);
-        }
-      }
+            for (int row = max(patch, first); row < min(patch + kRun, last); ++row) {
+              float pixel[3] = {};
+              op.in_box(turn, pixel, {stage_.points.list[turn.index], image_, 0, {row, column()}});
+              put_one(lines, pixel, static_cast<Stored*>(out.data) + start + row * out.row_stride);
+            }
+          }
+        });
+      });
     }
   }
 
@@ -157,19 +159,16 @@ class RowSink {
     });
   }
 
+  template <class Stored>
   __device__ __forceinline__ void put_one(const JoinedLine (&lines)[3], const float (&pixel)[3],
-                                          int64_t at) const {
-    const Images& out = stage_.out;
-    dispatch(Types(), out.dtype, [&](auto type) {
-      using Stored = typename decltype(type)::type;
-      // A result with one channel gets the first.
-      for (int c = 2; c >= 0; --c) {
-        Stored stored;
-        color::from_unit<color::AnyFormat<float>>(lines[c](pixel[c]), stored);
-        if constexpr (sizeof(Stored) == 1) stored &= lines[c].kept_bits;
-        static_cast<Stored*>(out.data)[at + c * out.channel_stride] = stored;
-      }
-    });
+                                          Stored* target) const {
+    // A result with one channel gets the first.
+    for (int c = 2; c >= 0; --c) {
+      Stored stored;
+      color::from_unit<color::AnyFormat<float>>(lines[c](pixel[c]), stored);
+      if constexpr (sizeof(Stored) == 1) stored &= lines[c].kept_bits;
+      target[c * stage_.out.channel_stride] = stored;
+    }
   }
 
   const Stage& stage_;

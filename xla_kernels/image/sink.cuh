@@ -1,4 +1,5 @@
-// Where a warp's patches go. `put` takes the first row's number, and how many rows are left.
+// Where a warp's patches go. `put` takes the first row's number, how many rows are left, and
+// whether a lane has a run across, which only RGB may.
 #pragma once
 
 #include "common/sum.cuh"
@@ -158,7 +159,7 @@ class FlatSink {
   }
 
   __device__ __forceinline__ void put(const Pixels<T, kSlots>& pixels, Scratch<T>, int top,
-                                      int rows_left) const {
+                                      int rows_left, bool) const {
     dispatch(StoredTypes<T>(), out_.dtype, [&](auto type) {
       using Stored = typename decltype(type)::type;
       Stored* target = static_cast<Stored*>(out_.data) + (start_ + top * out_.row_stride);
@@ -203,7 +204,7 @@ class SumSink {
   }
 
   __device__ __forceinline__ void put(Pixels<float, kSlots>& pixels, Scratch<float>, int,
-                                      int rows_left) {
+                                      int rows_left, bool) {
     if (__builtin_expect(rows_left < kRun, false))
       each_value(pixels, [&](float& value, int i, int) { value = i < rows_left ? value : 0; });
     each_value(pixels, [&](float value, int, int slot) { sums_[slot] += value; });

@@ -91,6 +91,24 @@ def test_every_reach_of_a_blur(size, form, backend, rng):
     check(view, images, params=params)
 
 
+@pytest.mark.parametrize("form", [BYTES[0], BYTES[-1]], ids=name_of)
+def test_wide_blurs_that_go_first_in_a_large_batch(form, backend, rng):
+    steps = [A.RandomResizedCrop((8, 26)), *COLORS, ERASING]
+    view, images, params = prepared(steps, form, (9, 28), rng, batch=32)
+    expected = check(view, images, params=params)
+    many = jax.tree.map(lambda x: np.concatenate([x] * 200), (params, images))
+    np.testing.assert_array_equal(jax.jit(view.apply)(*many), np.concatenate([expected] * 200))
+
+
+@pytest.mark.parametrize("size", [(60, 90), (17, 25), (4, 70), (1, 1)], ids=str)
+@pytest.mark.parametrize("least", [30, 9])
+def test_a_size_smaller_than_its_step_would_draw(least, size, backend, rng):
+    steps = [A.RandomResize(least, 80), A.FixedSizeCrop((24, 40)), NORMALIZE]
+    view, images, params = prepared(steps, BYTES[0], (60, 90), rng)
+    params["steps"][0]["size"][:] = size
+    check(view, images, params=params)
+
+
 @pytest.mark.parametrize("form", BYTES[:2], ids=name_of)
 @pytest.mark.parametrize("sides", [(189, 608), (600, 603), (400, 368)], ids=str)
 @pytest.mark.parametrize(
@@ -194,10 +212,11 @@ def test_point_ops_on_rows_that_are_streamed(padding, steps, axis, result, backe
 
 
 @pytest.mark.parametrize("form", RGB_AND_GREY[:4], ids=name_of)
+@pytest.mark.parametrize("slides", [False, True])
 @pytest.mark.parametrize("size", [(21, 45), (11, 268)], ids=str)
-def test_point_ops_that_know_their_place_after_a_blur_in_a_ring(size, form, backend, rng):
-    noise = A.GaussianNoise(sigma=0.05)
-    run([A.GaussianBlur(7, (0.5, 2)), HOLES, noise, NORMALIZE, ERASING], form, size, rng)
+def test_point_ops_that_know_their_place_after_a_blur(size, slides, form, backend, rng):
+    noise, first = A.GaussianNoise(sigma=0.05), [A.RandomResizedCrop(size)] * slides
+    run([*first, A.GaussianBlur(7, (0.5, 2)), HOLES, noise, NORMALIZE, ERASING], form, size, rng)
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -19,7 +19,7 @@ __device__ inline float to_normal(uint32_t word) {
 
 // The first table has the top, left, bottom and right of a box, sigma, and a key. The second has a
 // channel's mean and key.
-template <bool kOverwrites>
+template <class Self, bool kOverwrites>
 struct InBox : Op {
   static constexpr unsigned kFlags =
       kHasTable | kReadsPlace | kIsLinear | (kOverwrites ? kErases : 0);
@@ -34,17 +34,22 @@ struct InBox : Op {
   template <class Format, int kChannels>
   static __device__ void apply(const Ready<float>& ready, float (&pixels)[1][kChannels],
                                const Tables& tables) {
+    if (meets_box(ready, tables.place, tables.place)) Self::in_box(ready, pixels[0], tables);
+  }
+
+  template <int kChannels>
+  static __device__ void in_box(const Ready<float>& ready, float (&pixel)[kChannels],
+                                const Tables& tables) {
     const int2 at = tables.place;
-    if (!meets_box(ready, at, at)) return;
     const float sigma = ready.a[2];
     const uint32_t key = ready.b[2],
                    of_place = scramble(uint32_t(at.x * image::kMaxSide + at.y) ^ key << 8);
-    each_value(pixels, [&](float& value, int, int c) {
+    for (int c = 0; c < kChannels; ++c) {
       const float* own = tables.of(1, c);
       float added = __ldg(own);
       if (sigma != 0) added += sigma * to_normal(scramble(of_place + uint32_t(__ldg(own + 1))));
-      value = kOverwrites ? added : value + added;
-    });
+      pixel[c] = kOverwrites ? added : pixel[c] + added;
+    }
   }
 
   template <bool kReverse, int kChannels>
@@ -55,22 +60,21 @@ struct InBox : Op {
   }
 };
 
-struct EraseWithNoise : InBox<true> {
+struct EraseWithNoise : InBox<EraseWithNoise, true> {
   static constexpr Traits kTraits = {18, "erase_with_noise", 2, kFlags, {6, 2}};
 };
 
-struct Noise : InBox<false> {
+struct Noise : InBox<Noise, false> {
   static constexpr Traits kTraits = {19, "noise", 2, kFlags, {6, 2}};
 };
 
-struct Erase : InBox<true> {
+struct Erase : InBox<Erase, true> {
   static constexpr Traits kTraits = {17, "erase", 2, kFlags, {6, 2}};
 
-  template <class Format, int kChannels>
-  static __device__ void apply(const Ready<float>& ready, float (&pixels)[1][kChannels],
-                               const Tables& tables) {
-    if (meets_box(ready, tables.place, tables.place))
-      each_value(pixels, [&](float& value, int, int c) { value = __ldg(tables.of(1, c)); });
+  template <int kChannels>
+  static __device__ void in_box(const Ready<float>&, float (&pixel)[kChannels],
+                                const Tables& tables) {
+    for (int c = 0; c < kChannels; ++c) pixel[c] = __ldg(tables.of(1, c));
   }
 };
 

@@ -54,8 +54,8 @@ struct Tables {
 //   kTraits
 //   prepare(ready, tables)                              once for an image
 //   apply<Format>(ready, pixels, tables)                without the clip
-//   through<kReverse>(ready, pixels, vectors, tables)   takes tangents through it, or cotangents
-//   back
+//   through<kReverse>(ready, pixels, vectors, tables)   takes tangents on, or cotangents back
+//   in_box(ready, pixel, tables)                        with kErases: `apply` inside its box
 // At a kink the slope is the one that differentiating kinds.py gives. A mean is held still.
 struct Op {
   template <int kChannels, class T>

@@ -101,20 +101,20 @@ class Points {
     const bool clips = own.clip && own.kind != kRare;
     const bool follows_clip = __shfl_up_sync(kWholeWarp, clips, 1) && lane() > 0 && lane() != split;
     if (clips && !follows_clip) own.kind |= kLooksFirst;
-    if (lane() <= all) formed_[lane() + (lane() >= split)] = own;
-    if (lane() == 0) formed_[split] = {}, after_split_ = split + 1;
+    if (lane() <= all) (lane() < split ? formed_[0][lane()] : formed_[1][lane() - split]) = own;
+    if (lane() == 0) formed_[0][split] = {}, split_ = split;
     __syncwarp();
   }
 
   // These have a form for a kind, and a line has its factors and offsets. kSkip ends them.
-  __device__ const Ready* after_split() const { return formed_ + after_split_; }
+  __device__ const Ready* after_split() const { return formed_[1]; }
 
   // `spot_of` takes a slot.
   template <class SpotOf>
   __device__ __forceinline__ void apply(const Stage& stage, bool is_after_split, bool are_finite,
                                         Pixels<float, kSlots>& pixels, SpotOf spot_of) const {
     // From an index, the compiler would work out shared memory's base again for each turn.
-    unsigned next = __cvta_generic_to_shared(is_after_split ? after_split() : formed_);
+    unsigned next = __cvta_generic_to_shared(formed_[is_after_split]);
     const auto at = [&](int ahead) -> auto& {
       return static_cast<const Ready*>(__cvta_shared_to_generic(next))[ahead];
     };
@@ -159,9 +159,7 @@ class Points {
                                  [&](auto op) { in_format(op, color::AnyFormat<float>()); })) {
         if (at(0).clip) next_form |= kLooksFirst;
         if (is_far(stage, at(-1), spot_of)) continue;
-        const Ready& ready =
-            turns_[(next - unsigned(__cvta_generic_to_shared(formed_))) / sizeof(Ready) - 1 -
-                   is_after_split];
+        const Ready& ready = turns_[&at(-1) - formed_[is_after_split] + is_after_split * split_];
         each_part(pixels, [&](auto& part, int slot) {
           Spilled<kChannels> spilled;
           memcpy(&spilled, part, sizeof(spilled));
@@ -254,8 +252,8 @@ class Points {
     }
   }
 
-  Ready turns_[kMaxTurns], formed_[kMaxTurns + 2];
-  int after_split_;
+  Ready turns_[kMaxTurns], formed_[2][kMaxTurns + 1];
+  int split_;
   int64_t image_;
 };
 

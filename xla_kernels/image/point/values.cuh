@@ -1,6 +1,7 @@
 // The point ops that treat each value alike.
 #pragma once
 
+#include "common/vector.cuh"
 #include "image/point/op.cuh"
 
 namespace jaxops::point {
@@ -138,9 +139,8 @@ struct ToneCurve : Op {
         const float place = clamp(pixel[c], 0.f, 1.f) * parts;
         // fminf drops a NaN, which `fraction` then brings back.
         const float biased = __fadd_rd(fminf(place, parts - 1), kIntegerBias);
-        const float *below = knots + __float_as_uint(biased),
-                    fraction = place - (biased - kIntegerBias);
-        const float low = __ldg(below);
+        const float* below = leap(knots, __float_as_int(biased), int{sizeof(float)});
+        const float low = __ldg(below), fraction = place - (biased - kIntegerBias);
         pixel[c] = fmaf(fraction, __ldg(below + 1), fmaf(-fraction, low, low));
       }
     }

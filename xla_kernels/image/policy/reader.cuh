@@ -68,18 +68,15 @@ class PolicyReader {
   }
 
  private:
-  __device__ int pitch() const { return int(in_.row_stride) / 4; }
-  __device__ uint32_t at(int row, int column) const {
-    return __ldg(advance(pixels_, row * pitch() + column, int(sizeof(uint32_t))));
-  }
+  __device__ int pitch() const { return unsigned(in_.row_stride) / 4; }
   __device__ uint32_t below(const uint32_t* in_first_row, int row) const {
-    return __ldg(advance(in_first_row, row, int(in_.row_stride)));
+    return __ldg(leap(in_first_row, row, int(in_.row_stride)));
   }
   __device__ bool is_inside(int row, int column) const {
     return unsigned(row) < size_.y && unsigned(column) < size_.x;
   }
   __device__ uint32_t or_fill(int row, int column) const {
-    return is_inside(row, column) ? at(row, column) : fill_;
+    return is_inside(row, column) ? __ldg(pixels_ + unsigned(row * pitch() + column)) : fill_;
   }
 
   // x or y on the image. Even with rounding, it is monotonic in the row and in the column.

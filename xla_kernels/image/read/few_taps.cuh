@@ -180,7 +180,7 @@ class FewTapsReader {
 
    private:
     __device__ const uint8_t* start_of(unsigned row) const {
-      return advance(source_, min(row, unsigned(common_.final_row)), common_.to_next_row);
+      return leap(source_, min(row, unsigned(common_.final_row)), common_.to_next_row);
     }
 
     const FewTapsReader& reader_;
@@ -276,7 +276,7 @@ class FewTapsReader {
           }
           put(pixel, way);
           if (--rows_left > 0) continue;
-          last = INT_MIN;
+          last = INT_MIN;  // A return from here would spill registers.
 #pragma unroll
           for (int k = 0; k < kKeeps * kTaps; ++k) {
             for (int c = 0; c < kSlots; ++c) kept_.rows[k][c] = sums[r + k][c];

@@ -1,7 +1,7 @@
 // Resizes any source, with any number of taps. Each source row is filtered across once, and then
 // added to all the patch's rows with their weights for it, most of them zero. Those wasted
-// multiplications buy a loop that keeps no source pixel, whatever the scale. Where a lane has several
-// values, rows that are enlarged have a shorter way.
+// multiplications buy a loop that keeps no source pixel, whatever the scale. Where a lane has
+// several values, rows that are enlarged have a shorter way.
 #pragma once
 
 #include "image/read/across.cuh"
@@ -131,10 +131,13 @@ class ManyTapsReader {
     __syncwarp();
   }
 
-  // The rows of the next patch, unless the image is upside down.
+  // The rows of the next patch, unless the image is upside down. A row is asked for by every fourth
+  // lane, so that floats leave no gaps.
   __device__ void prefetch_from(int first) const {
-    if (const int row = first + lane() % kPatchRows; row < axes_.rows.high) {
-      prefetch_to_l1(across_.first_tap_in(row));
+#pragma unroll
+    for (int shift = 0; shift < kPatchRows; shift += 4) {
+      if (const int row = first + (lane() + shift) % kPatchRows; row < axes_.rows.high)
+        prefetch_to_l2(across_.first_tap_in(row));
     }
   }
 

@@ -95,18 +95,21 @@ class SlidingStencil {
                 column_at(kMargin + (is_left ? -own : width - 1 + from_edge)));
     }
     if (is_due) __syncthreads();
-    if (is_due && writes) {
-      blur_across(turned + own / kRun * 2, own % kRun,
-                  scratch().row(own % kRun) + own % kWarpSize / kRun * kRun);
-      __syncwarp();
-    }
-    scratch().get(pixels);
+    // Nothing reads this patch again. Told so, the compiler frees its registers.
+    if (!is_due || !writes)
+      return each_value(pixels, [](float& x, int, int) { asm volatile("" : "=f"(x)); });
+    blur_across(turned + own / kRun * 2, own % kRun, pixels);
     // Past the width lies stale memory, which must not sway the point ops' test for NaNs.
     if (__builtin_expect(mirrors && (warp_ + 1) * kWarpSize > width, false))
-      each_value(pixels, [&](float& x, int, int) { x = own < width ? x : 0; });
+      each_value(pixels, [&](float& x, int i, int) { x = (own & -kRun) + i < width ? x : 0; });
+    if constexpr (!Lanes::kIsRgb) {
+      scratch().put_across(pixels, false);
+      __syncwarp();
+      scratch().get(pixels);
+    }
   }
 
-  __device__ bool gives_runs_across() const { return false; }
+  __device__ bool gives_runs_across() const { return Lanes::kIsRgb; }
 
  private:
   // Takes a column's next rows, and leaves the blurred ones from a reach before them there, and
@@ -116,10 +119,10 @@ class SlidingStencil {
       constexpr int kReach = decltype(constant)::value;
       const auto weights = shared_.of_axes[0];
 #pragma unroll 1
-      for (int at = 0; at < kRun * kToNextRow; at += kToNextRow) {
+      for (int i = 0; i < kRun; ++i, column += kToNextRow, mirrored += kToNextRow) {
         float next[kSlots];
 #pragma unroll
-        for (int c = 0; c < kSlots; ++c) next[c] = column[at + c * kToNextSlot];
+        for (int c = 0; c < kSlots; ++c) next[c] = column[c * kToNextSlot];
 #pragma unroll
         for (int c = 0; c < kSlots; ++c) {
           const float x = next[c],
@@ -129,22 +132,21 @@ class SlidingStencil {
             const float weight = weights.values[abs(k - kReach)];
             sums_[k - 1][c] = k < 2 * kReach ? fmaf(weight, x, sums_[k][c]) : weight * x;
           }
-          column[at + c * kToNextSlot] = blurred;
-          if (is_mirrored) mirrored[at + c * kToNextSlot] = blurred;
+          column[c * kToNextSlot] = blurred;
+          if (is_mirrored) mirrored[c * kToNextSlot] = blurred;
         }
       }
     });
   }
 
-  // Blurs the run in `row` that starts kMargin columns into `columns`, and puts it at `target`.
+  // Blurs the run in `row` that starts kMargin columns into `columns`.
   __device__ __forceinline__ void blur_across(const FourColumns* columns, int row,
-                                              float* target) const {
+                                              Pixels<float, kSlots>& sums) const {
     with_reach(reach_.across, [&](auto constant) {
       constexpr int kReach = decltype(constant)::value;
       const auto weights = shared_.of_axes[1];
-#pragma unroll 1
+#pragma unroll
       for (int c = 0; c < kSlots; ++c) {
-        Packed<float, kRun> sums;
 #pragma unroll
         for (int at = (kMargin - kReach) & -4; at < kMargin + kRun + kReach; at += 4) {
           const Packed<float, 4> four = columns[at / 4].rows[row][c];
@@ -155,11 +157,10 @@ class SlidingStencil {
               const int offset = at + j - kMargin - i;
               if (abs(offset) > kReach) continue;
               const float weight = weights.values[abs(offset)], x = four.values[j];
-              sums.values[i] = offset == -kReach ? weight * x : fmaf(weight, x, sums.values[i]);
+              sums[i][c] = offset == -kReach ? weight * x : fmaf(weight, x, sums[i][c]);
             }
           }
         }
-        reinterpret_cast<Packed<float, kRun>&>(target[c * kPatchColumns]) = sums;
       }
     });
   }

@@ -26,7 +26,7 @@ struct WarpSource {
   }
 
   // The pixel at a point that is confined to the source's extent, straight from global memory. What
-  // lies outside the source is zero, and the slots from `channels` on repeat the last channel.
+  // lies outside the source is zero, and the slots from `channels` on are not read.
   template <int kTaps, class Value, class T, int kChannels>
   __device__ __forceinline__ void gather(const Stage& stage, const Coordinates<T, 1>& point,
                                          int channels, T (&pixel)[kChannels]) const {
@@ -43,10 +43,10 @@ struct WarpSource {
           as_computed(corner + (row * to_next_row + column * to_next_column) * kBytes);
 #pragma unroll
       for (int c = 0; c < kChannels; ++c) {
-        const int own = kChannels < 4 ? c : min(c, channels - 1);
         const auto* at =
-            reinterpret_cast<const Value*>(as_computed(tap + own * in.channel_stride * kBytes));
-        const T value = color::to_unit<T>(exists ? __ldg(at) : Value());
+            reinterpret_cast<const Value*>(as_computed(tap + c * in.channel_stride * kBytes));
+        const bool has = exists && (kChannels < 4 || c < channels);
+        const T value = color::to_unit<T>(has ? __ldg(at) : Value());
         values[c] = std::is_same_v<Value, uint8_t> ? value : value - (exists ? in.low : 0);
       }
     };
