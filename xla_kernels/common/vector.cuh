@@ -28,10 +28,10 @@ __device__ T* advance(T* start, int steps, int stride) {
   return start;
 }
 
-// The same, held to one instruction. Where many steps lead from one start, the compiler would split
-// `advance` into three, which pays only if several starts share a product.
+// The same for many rows of one column. The compiler would split `advance` into three instructions,
+// which pays only if several columns share a product. It makes one instruction of this.
 template <class T>
-__device__ T* leap(T* start, int steps, int stride) {
+__device__ T* advance_fused(T* start, int steps, int stride) {
   asm("{ .reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.s32 low, %1, %2, low; "
       "madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high}; }"
       : "+l"(start)
@@ -40,7 +40,7 @@ __device__ T* leap(T* start, int steps, int stride) {
 }
 
 template <class T>
-__device__ T* leap(T* start, int steps, int64_t stride) {
+__device__ T* advance_fused(T* start, int steps, int64_t stride) {
   return advance(start, steps, stride);
 }
 

@@ -21,9 +21,8 @@ struct BandJob {
   int rows_at, stencil_at;  // in shared memory, after the reader's part for each warp
   Launch::Share share;
   bool awaits_sums;
-  // Images whose stencil reaches less far wait for a second pass over the pieces.
-  int least_first_reach;
-  int64_t blocks;
+  int wide_reach;  // Images whose stencil reaches less far wait for a second pass over the pieces.
+  int64_t blocks;  // that have a piece, in both passes
 };
 
 // The places from `first` on, in a plane's row.
@@ -75,8 +74,8 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
   __shared__ typename Rows::Shared of_stencil;
   const Pieces& pieces = job.pieces;
 
-  // A launch that overlaps has a block more, so that it doesn't end before the one before it. That
-  // block also holds later launches back until there are sums.
+  // A launch that overlaps has a block more, so that it doesn't end before the one before it. If
+  // that is the launch that sums, the next one starts only when this block has ended.
   if (blockIdx.x < job.blocks || !job.awaits_sums) let_next_kernel_start();
   if (blockIdx.x == job.blocks) return wait_for_previous_kernel();
   const bool is_second_pass = kHasStencil && blockIdx.x >= pieces.count;
@@ -87,7 +86,7 @@ __global__ void __launch_bounds__(kWarpSize* std::min(Reader::kResidentWarps,
   const int image = piece.image, height = stage.out.height, width = stage.out.width;
   const Reach drawn = kSums ? Reach{} : reach_of<T>(stage.stencil, image);
   if (!is_on_route(stage, image) || drawn.is_on != kHasStencil ||
-      (kHasStencil && (drawn.down < job.least_first_reach) != is_second_pass) ||
+      (kHasStencil && (drawn.down < job.wide_reach) != is_second_pass) ||
       (kOnlyWrites && (global_op_drawn(stage, image) >= 0) != stage.is_for_global_op)) {
     return;
   }
@@ -244,16 +243,16 @@ cudaError_t launch_band(cudaStream_t stream, const Launch& its, Sums& sums) {
   auto [pieces, warps, bytes, enough_warps] =
       Rows::template cut<Reader>(stage, kWork, room - rows_bytes(kMostBandPatches * kRun));
   // Shorter bands are mostly set-up and margins, and pay only while the GPU is not yet full.
-  constexpr int kResidentWarps = kWork == Work::kSum ? 4000 : 2000;
+  constexpr int kWarpsThatFill = kWork == Work::kSum ? 4000 : 2000;
   // The images with many taps may be few, and have much to do in each patch.
   const bool takes_rest = its.share == Launch::kTheRest;
   const int least = lead ? 5 : takes_rest ? 1 : Reader::kLeastPatches;
   pieces.cut_bands(stage, kMostBandPatches / (kWork == Work::kStream ? 2 : 1),
                    enough_warps * (1 + takes_rest) / warps);
-  if (pieces.band_height < least * kRun) pieces.cut_bands(stage, least, kResidentWarps / warps);
+  if (pieces.band_height < least * kRun) pieces.cut_bands(stage, least, kWarpsThatFill / warps);
   if (kWork == Work::kSum) sums.blocks_per_image = pieces.per_plane();
   // In just a few waves of blocks, a wide blur that started late would end long after the rest.
-  const int64_t waves = pieces.count * warps / kResidentWarps;
+  const int64_t waves = pieces.count * warps / kWarpsThatFill;
   const bool has_two_passes = kWork == Work::kSlidingStencil && 3 <= waves && waves < 8;
   const int rows_at = round_up(warps * of_warp, kVectorBytes);
   const BandJob job = {pieces,

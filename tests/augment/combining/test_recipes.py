@@ -118,12 +118,8 @@ def first_rows(batch, count):
         ),
         (A.Mosaic(8, per_item=["area"]), dict, "per_item has 'area'"),
         (A.Mosaic(8), lambda x: {**x, "classes": [[1, 2, 3]] * 8}, "'classes' seems to have a row"),
-        (A.Mosaic(8), lambda x: {**x, "names": [["a", "b", "c"]] * 8}, "'names' seems to have a"),
-        (
-            A.Mosaic(8, per_item=["labels", "names"]),
-            lambda x: {**x, "names": [["a", "b", "c"]] * 8},
-            "Mosaic: 'names'",
-        ),
+        (A.Mosaic(8), lambda x: {**x, "names": [[], ["a", "b"]] * 4}, "'names' lists strings"),
+        (A.Mosaic(8), lambda x: {**x, "labels": [np.array(["a"])] * 8}, "'labels' lists.*into ids"),
         (
             A.Mosaic(8, per_item=["area"]),
             lambda x: {**x, "area": x["labels"]},
@@ -148,6 +144,14 @@ def first_rows(batch, count):
 def test_mistakes(op, edit, words, rng):
     with pytest.raises((TypeError, ValueError), match=words):
         op(KEY, edit({name: x for name, x in scenes(rng, 8)[0].items() if name != "source_size"}))
+
+
+def test_strings_about_whole_images_pass_through(rng):
+    batch, sizes = scenes(rng, 8)
+    batch |= {"path": ["a.jpg"] * 8, "record": [("a.jpg", 1, 2)] * 8}
+    assert A.Mosaic(8)(KEY, batch, sizes)["record"] == batch["record"]
+    batch["captions"] = [["a dog", "a brown dog"]] * 8
+    assert A.Mosaic(8, per_item=["labels"])(KEY, batch, sizes)["captions"] == batch["captions"]
 
 
 @pytest.mark.parametrize("op", [A.Mosaic(8), A.Compose([A.RandomResizedCrop(8)])])

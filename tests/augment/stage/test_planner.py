@@ -152,6 +152,12 @@ def test_a_drawn_resize_that_never_shrinks_much_takes_one_launch(resize, has_few
     assert view.explain((480, 1280, 3), sizes=sizes).endswith(f"Kernels: {STREAM}") == has_few_taps
 
 
+@pytest.mark.parametrize("first", [[], [A.RandomResize(480, 800)]])
+def test_the_shorter_side_counts_in_the_taps_after_a_turn(first):
+    view = A.Compose([*first, A.RandomRotate90(), A.Resize((80, 256))])
+    assert "shrink" in view.explain((480, 640, 3))
+
+
 def test_explain_names_no_kernel_where_none_runs():
     with jaxops.use_backend("jnp"):
         assert "Kernels" not in standard_view().explain(PHOTO)

@@ -252,7 +252,8 @@ class Points {
     }
   }
 
-  Ready turns_[kMaxTurns], formed_[2][kMaxTurns + 1];
+  Ready turns_[kMaxTurns];
+  Ready formed_[2][kMaxTurns + 1];  // those before the split, and the others
   int split_;
   int64_t image_;
 };

@@ -139,7 +139,7 @@ struct ToneCurve : Op {
         const float place = clamp(pixel[c], 0.f, 1.f) * parts;
         // fminf drops a NaN, which `fraction` then brings back.
         const float biased = __fadd_rd(fminf(place, parts - 1), kIntegerBias);
-        const float* below = leap(knots, __float_as_int(biased), int{sizeof(float)});
+        const float* below = advance_fused(knots, __float_as_int(biased), int{sizeof(float)});
         const float low = __ldg(below), fraction = place - (biased - kIntegerBias);
         pixel[c] = fmaf(fraction, __ldg(below + 1), fmaf(-fraction, low, low));
       }

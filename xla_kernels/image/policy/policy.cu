@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kFilters ? 6 : 8)
 
   auto& shared = of_warps[warp];
   const RgbSink sink(stage.out, image, piece.left);
-  const uint32_t places = places_of_values(sink, stage.out);
+  const uint32_t offsets = offsets_of_values(sink, stage.out);
   const int column = piece.left + lane(), pitch = stage.global_op.intermediate.row_stride;
   uint32_t* next = pixels_of(stage, image, round.number + 1) + column;
 #pragma unroll 1
@@ -141,12 +141,12 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kFilters ? 6 : 8)
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
         if (column < stage.out.width && i < piece.bottom - top)
-          __stwb(leap(next, top + i, pitch), words[i]);
+          __stwb(advance_fused(next, top + i, pitch), words[i]);
       }
       continue;
     }
     if (scale.covers(top, piece.left)) {
-      write_levels(sink, places, scale, words, shared.box, top, piece.bottom - top);
+      write_levels(sink, offsets, scale, words, shared.box, top, piece.bottom - top);
       continue;
     }
     Pixels<float, 3> pixels;

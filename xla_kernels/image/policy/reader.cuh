@@ -70,7 +70,7 @@ class PolicyReader {
  private:
   __device__ int pitch() const { return unsigned(in_.row_stride) / 4; }
   __device__ uint32_t below(const uint32_t* in_first_row, int row) const {
-    return __ldg(leap(in_first_row, row, int(in_.row_stride)));
+    return __ldg(advance_fused(in_first_row, row, int(in_.row_stride)));
   }
   __device__ bool is_inside(int row, int column) const {
     return unsigned(row) < size_.y && unsigned(column) < size_.x;

@@ -32,30 +32,30 @@ struct LevelScale {
 };
 
 // Where a lane's four values lie in a row of words: a byte for each.
-__device__ inline uint32_t places_of_values(const RgbSink& sink, const Images& out) {
-  uint32_t places = 0;
+__device__ inline uint32_t offsets_of_values(const RgbSink& sink, const Images& out) {
+  uint32_t offsets = 0;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const unsigned value = sink.index_of(i);
     const unsigned in_plane = value % kPatchColumns * 4 + value / kPatchColumns;
-    places |= (out.column_stride > 1 ? value + value / 3 : in_plane) << 8 * i;
+    offsets |= (out.column_stride > 1 ? value + value / 3 : in_plane) << 8 * i;
   }
-  return places;
+  return offsets;
 }
 
 // `words` is a lane's column of pixels, and `scratch` has room for the patch.
-__device__ __forceinline__ void write_levels(const RgbSink& sink, uint32_t places,
+__device__ __forceinline__ void write_levels(const RgbSink& sink, uint32_t offsets,
                                              const LevelScale& scale, const uint32_t (&words)[kRun],
                                              uint32_t* scratch, int top, int rows_left) {
 #pragma unroll
   for (int i = 0; i < kRun; ++i) scratch[i * kPatchColumns + lane()] = words[i];
-  asm volatile("" : "+r"(places));  // or they are unpacked ahead of the loop, into registers
+  asm volatile("" : "+r"(offsets));  // or they are unpacked ahead of the loop, into registers
   const uint8_t* bytes[4];
   float2 scales[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    bytes[i] = reinterpret_cast<const uint8_t*>(scratch) + __byte_perm(places, 0, 0x4440 + i);
-    scales[i] = scale.of_channels[places >> 8 * i & 3];
+    bytes[i] = reinterpret_cast<const uint8_t*>(scratch) + __byte_perm(offsets, 0, 0x4440 + i);
+    scales[i] = scale.of_channels[offsets >> 8 * i & 3];
   }
   sink.put_rows(top, rows_left, [&](int row, bool) {
     Packed<float, 4> four;

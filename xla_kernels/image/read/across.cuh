@@ -48,7 +48,7 @@ class Across {
   __device__ const Taps<T>& taps(int slot) const { return taps_[Lanes::kIsPixel ? 0 : slot]; }
 
   __device__ const char* first_tap_in(int row) const {
-    return leap(column_, row, bytes_to_next_row());
+    return advance_fused(column_, row, bytes_to_next_row());
   }
 
   // Adds to `sums`, which then lack a factor: kByteFactorDown for bytes, and otherwise per_span.
@@ -57,7 +57,7 @@ class Across {
     const Offset to_next_row = bytes_to_next_row();
     const char* starts[kRows];
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) starts[r] = leap(column_, rows[r], to_next_row);
+    for (int r = 0; r < kRows; ++r) starts[r] = advance_fused(column_, rows[r], to_next_row);
 #pragma unroll 1
     for (int from = 0;;) {
       if constexpr (Lanes::kIsPixel) {
@@ -151,7 +151,7 @@ class Across {
 #pragma unroll
           for (int r = 0; r < kRows; ++r) {
             values[r][slot] =
-                __ldg(reinterpret_cast<const Value*>(leap(start, rows[r], to_next_row)));
+                __ldg(reinterpret_cast<const Value*>(advance_fused(start, rows[r], to_next_row)));
           }
         }
         each_value(sums, [&](T& sum, int r, int slot) {

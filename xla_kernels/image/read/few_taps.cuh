@@ -180,7 +180,7 @@ class FewTapsReader {
 
    private:
     __device__ const uint8_t* start_of(unsigned row) const {
-      return leap(source_, min(row, unsigned(common_.final_row)), common_.to_next_row);
+      return advance_fused(source_, min(row, unsigned(common_.final_row)), common_.to_next_row);
     }
 
     const FewTapsReader& reader_;

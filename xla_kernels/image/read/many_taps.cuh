@@ -132,7 +132,7 @@ class ManyTapsReader {
   }
 
   // The rows of the next patch, unless the image is upside down. A row is asked for by every fourth
-  // lane, so that floats leave no gaps.
+  // lane, which reaches all of its sectors even for floats.
   __device__ void prefetch_from(int first) const {
 #pragma unroll
     for (int shift = 0; shift < kPatchRows; shift += 4) {

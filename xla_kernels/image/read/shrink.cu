@@ -135,8 +135,8 @@ class AcrossByProducts {
                                       Room& room) const {
     const Images& in = stage.in;
     const int to_next_row = rows.step * int(in.row_stride), count = taps.y - taps.x;
-    const uint8_t *first = leap(start_, taps.x, to_next_row),
-                  *last = leap(first, count - 1, to_next_row);
+    const uint8_t *first = advance_fused(start_, taps.x, to_next_row),
+                  *last = advance_fused(first, count - 1, to_next_row);
     const auto filter = [&](auto at_once, auto load) {
       uint4 pixels[at_once][kSteps] = {};
 #pragma unroll 1
@@ -144,7 +144,7 @@ class AcrossByProducts {
         each_value(pixels, [&](uint4& vector, int i, int step) {
           const int row = min(top + i * kProductRows + lane() / 4, count - 1);
           if (step * kStepBytes < bytes_)
-            vector = load(leap(first, row, to_next_row) + step * kStepBytes);
+            vector = load(advance_fused(first, row, to_next_row) + step * kStepBytes);
         });
 #pragma unroll
         for (int i = 0; i < at_once; ++i) {

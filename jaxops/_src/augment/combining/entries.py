@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxops._src.arguments import HostOrDevice, as_array, as_real_array
@@ -110,7 +111,13 @@ class Entries:
         paths = [x for x in self._bare if set(x) & set(("labels",) if names is None else names)]
         shapes = [(self._count, count) for count in self._joined_counts]
         for path, value in self._bare.items():
-            if path in (*paths, ("source_size",)) or _first_two_sides(value) not in shapes:
+            if shapes and (names is None or path in paths) and _lists_names(value):
+                raise ValueError(
+                    f"{self._op}: {name_of(path)} lists strings for each image, which can't be "
+                    "joined. If they name objects, turn them into ids. If not, pass a per_item "
+                    "that leaves it out."
+                )
+            if path in (*paths, ("source_size",)) or shape_of(value)[:2] not in shapes:
                 continue
             if names is None:
                 raise ValueError(
@@ -154,11 +161,15 @@ class Entries:
         return _replaced((), self._put_together(Bundle(targets[0], tuple(targets[1:]))), new)
 
 
-def _first_two_sides(value: Any) -> tuple[int, ...]:
-    """Of an array, or of equally long lists of anything, such as names."""
-    if isinstance(value, list | tuple) and all(isinstance(row, list | tuple) for row in value):
-        return len(value), *{len(row) for row in value}
-    return shape_of(value)[:2]
+def _lists_names(value: Any) -> bool:
+    """Whether it has a list of strings for each image, as `collate` leaves them."""
+
+    def is_names(row: Any) -> bool:
+        if isinstance(row, np.ndarray):
+            return row.ndim > 0 and row.dtype.kind in "US"
+        return type(row) in (list, tuple) and {type(name) for name in row} == {str}
+
+    return isinstance(value, list | tuple) and any(map(is_names, value))
 
 
 def _children(entry: Any) -> tuple[dict[Any, Any], Callable[[Any], Any]] | None:

@@ -144,12 +144,14 @@ class Resize:
         room: If another resize may follow before the size is fixed, a height and a width that hold
             the result. A third value then says whether this image's must be stored: see folding.py.
         most_taps: Where the size is traced, how many taps all but the thinnest images have, or 0.
+        shorter_side: The result's, if the result lies in the corner of a square array.
     """
 
     filter: Filter
     clip: bool = False
     room: tuple[int, int] | None = None
     most_taps: int = 0
+    shorter_side: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)

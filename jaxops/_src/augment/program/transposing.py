@@ -4,6 +4,7 @@ The operations up to the one that fixes the size then run with their sides swapp
 transposes their result. A result that isn't square lies in the corner of a square until then.
 """
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ from jaxops._src.augment.program.program import (
     Instruction,
     Path,
     Program,
+    Resize,
     Traced,
     Transpose,
 )
@@ -84,7 +86,10 @@ def _swapped(
     size = sides_of(instruction.after, program.source.channels_first)
     square = max(size), max(size)
     shape = with_sides(instruction.after, square, program.source.channels_first)
-    yield instruction._replace(after=shape), traced
+    operation = instruction.operation
+    if isinstance(operation, Resize):
+        operation = dataclasses.replace(operation, shorter_side=min(size))
+    yield instruction._replace(operation=operation, after=shape), traced
 
     fills = (x for each in program.instructions for x in getattr(each.operation, "fill", ()))
     is_in_range = all(0 <= x <= 1 for x in fills) and all(

@@ -114,6 +114,8 @@ def most_taps(
                 continue
             sides = sides_of(each.before or shape, channels_first)
             longest = (math.ceil(side * (1 if each.before else growth)) for side in sides)
-            new_sides = sides_of(each.after, channels_first)
+            new_sides = [
+                each.operation.shorter_side or side for side in sides_of(each.after, channels_first)
+            ]
             counts += map(each.operation.filter.most_taps, longest, new_sides)
     return max(counts)

@@ -93,7 +93,7 @@ class _DrawsResize(DrawsSize):
         """In integers, since platforms' quotients of floats differ."""
 
     def _least_scale(self, sides: Sequence[int]) -> float:
-        """That it gives any image within those sides, or 0 if that is not known."""
+        """The least factor by which it resizes an image within those sides, or 0 if not known."""
         return 0
 
     def _sample(self, draws: Draws, spec: ImageSpec) -> Any:
@@ -104,9 +104,9 @@ class _DrawsResize(DrawsSize):
         box = jnp.concatenate([pair([0, 0]), pair(spec.size)])
         size = jnp.clip(params["size"], 1, MAX_SIDE)
         scale = 0 if spec.drawn_by else self._least_scale(spec.largest_size or spec.size)
-        # Rounding may shrink a side a little more.
-        least = int(scale * MAX_SIDE * 15 / 16)
-        taps = how.most_taps(MAX_SIDE, least) if least else 0
+        # Taps depend only on the ratio of two lengths. Rounding may shrink a side a little more.
+        resized = int(MAX_SIDE * scale * 15 / 16)
+        taps = how.most_taps(MAX_SIDE, resized) if resized else 0
         resize = Resize(how, program.clips(self.interpolation), most_taps=taps)
         program.add(self, resize, box, size, drawn_size=size)
 
